@@ -1,0 +1,55 @@
+"""The ways a step or a run ends that every kind of step shares."""
+
+from sagafold.domain import events as ev
+from sagafold.domain.aggregate import WorkflowAggregate
+from sagafold.domain.decide.ports import Crew, Scene
+from sagafold.domain.errors import storable
+from sagafold.domain.fold.run import Run
+from sagafold.domain.state import State, changed, growth, pack
+
+
+def vet(run: Run, crew: Crew, update: State) -> State:
+    """What `update` really changes, once the model and the size limit have passed it."""
+    state = run.history.state
+    changes = changed(state, update)
+    if changes and run.plan.has_model:
+        changes = crew.code.conform(run, changes)
+    run.limits.check_size(run.history.size + growth(state, changes))
+    return changes
+
+
+def complete_step(
+    saga: WorkflowAggregate, now: int, changes: State, jump: int | None = None
+) -> None:
+    saga.emit(ev.StepCompleted(step=saga.run.position, changes=pack(changes), jump=jump), now)
+
+
+def fail_step(saga: WorkflowAggregate, scene: Scene, error: str) -> None:
+    """The step as a whole has failed, and no handler's attempt says so."""
+    run, error = saga.run, storable(error)[:4000]
+    step = run.position if run.loop_check is None else run.loop_check
+    saga.emit(ev.StepFailed(step=step, error=error), scene.now)
+    if run.outcome is None:
+        fail_run(saga, scene, error)
+
+
+def fail_run(saga: WorkflowAggregate, scene: Scene, error: str, *, deadline: bool = False) -> None:
+    run = saga.run
+    unwind = run.plan.compensate_on_failure and not is_past_pivot(run, scene)
+    saga.emit(ev.WorkflowFailed(error=error, unwind=unwind, deadline=deadline), scene.now)
+
+
+def is_past_pivot(run: Run, scene: Scene, passed: int = 0) -> bool:
+    """Whether a point of no return beyond the first `passed` is behind the run, or under way."""
+    if run.pivots > passed:
+        return True
+    for execution in run.executions.values():
+        if not run.is_current(execution):
+            continue
+        if execution.child:
+            child = scene.load(execution.child)
+            if child and is_past_pivot(child.run, scene):
+                return True
+        elif run.step.pivot and (execution.running or execution.repeat):
+            return True
+    return False

@@ -1,0 +1,106 @@
+"""Sending signals, and ending a wait with them."""
+
+from sagafold.domain import events as ev
+from sagafold.domain import values
+from sagafold.domain.aggregate import WorkflowAggregate
+from sagafold.domain.decide.endings import complete_step, vet
+from sagafold.domain.decide.ports import Crew, Scene, Signature
+from sagafold.domain.definition.plan import StepPlan
+from sagafold.domain.errors import CommandRefused, InvalidArgument, StateError, storable
+from sagafold.domain.fold.run import Run, Signal
+from sagafold.domain.moments import to_datetime
+from sagafold.domain.state import State, encode_state
+
+
+def send(saga: WorkflowAggregate, scene: Scene, by: Signature, name: str, payload: bytes) -> None:
+    run = saga.run
+    if run.outcome in ("completed", "cancelled"):
+        raise CommandRefused(f"workflow {run.id} is {run.outcome}, and takes no more signals")
+    run.limits.check_size(len(payload), "the payload")
+    waits = waits_for(run, name)
+    value = values.decode(payload) if waits else None
+    if waits and all(step.approval for step in waits):
+        if not _is_decision(value) or not by.get("actor"):
+            raise InvalidArgument(
+                f'{name!r} is an approval: it needs an actor and the payload {{"approved": true}} '
+                'or {"approved": false}'
+            )
+    elif waits and not any(step.result_key for step in waits) and value is not None:
+        encode_state(value, f"the payload of {name!r}, which merges into the state,", run.limits)
+    saga.emit(ev.SignalReceived(name=name, payload=payload.decode(), **by), scene.now)
+
+
+def waits_for(run: Run, name: str) -> list[StepPlan]:
+    return [step for step in run.plan.steps if name in step.signals]
+
+
+def _is_decision(value: object) -> bool:
+    return isinstance(value, dict) and isinstance(value.get("approved"), bool)
+
+
+def read(saga: WorkflowAggregate, scene: Scene, crew: Crew) -> None:
+    run, step, visit = saga.run, saga.run.step, saga.run.visit
+    assert visit
+    errors: list[str] = []
+    found = {name: s for name in step.signals if (s := _first_fit(run, crew, name, errors))}
+    if len(found) < visit.need:
+        error = storable(errors[-1])[:4000] if errors else None
+        saga.emit(ev.SignalsPassedOver(step=run.position, error=error), scene.now)
+        return
+    earliest = sorted(signal.version for signal in found.values())[: visit.need]
+    taken = {name: signal for name, signal in found.items() if signal.version in earliest}
+    # Consumed before they are vetted, so that a retry waits for new ones.
+    for name, signal in taken.items():
+        event = ev.SignalConsumed(step=run.position, name=name, signal=signal.version)
+        saga.emit(event, scene.now)
+    if step.approval:
+        _decide_approval(saga, scene, crew, *taken.values())
+    else:
+        complete_step(saga, scene.now, vet(run, crew, _update(run, taken)))
+
+
+def _first_fit(run: Run, crew: Crew, name: str, errors: list[str]) -> Signal | None:
+    step, visit = run.step, run.visit
+    assert visit
+    for signal in run.signals.get(name, ()):
+        if visit.until is not None and signal.at > visit.until:
+            return None
+        if visit.need == 1 and signal.version < visit.examined:
+            continue
+        if step.approval and not (signal.actor and _is_decision(values.decode(signal.payload))):
+            continue
+        try:
+            checked = step.match or step.payload_model
+            if not checked or crew.code.matches(run, step, signal.payload):
+                return signal
+        except StateError as error:
+            errors.append(str(error))
+    return None
+
+
+def _update(run: Run, taken: dict[str, Signal]) -> State:
+    step = run.step
+    if step.result_key and not step.several:
+        return {step.result_key: next(iter(taken.values())).payload}
+    payloads = {name: values.decode(signal.payload) for name, signal in taken.items()}
+    if step.result_key:
+        return {step.result_key: values.encode(payloads, max_depth=run.limits.max_depth + 1)}
+    update: State = {}
+    for name, payload in payloads.items():
+        if payload is not None:
+            update |= encode_state(payload, f"the payload of {name!r}", run.limits)
+    return update
+
+
+def _decide_approval(saga: WorkflowAggregate, scene: Scene, crew: Crew, signal: Signal) -> None:
+    run, step = saga.run, saga.run.step
+    who = {"by": signal.actor, "reason": signal.reason, "at": to_datetime(signal.at)}
+    decision = values.decode(signal.payload) | who
+    jump = None
+    if not decision["approved"]:
+        if step.on_reject is None:
+            why = f": {signal.reason}" if signal.reason else ""
+            raise StateError(f"{step.name!r} was rejected by {signal.actor}{why}")
+        jump = run.plan.jump_to(step.on_reject)
+    update = {step.result_key or step.name: values.encode(decision)}
+    complete_step(saga, scene.now, vet(run, crew, update), jump)

@@ -1,0 +1,1 @@
+"""What a workflow is: the builder, and the plan it compiles to."""

@@ -1,0 +1,133 @@
+"""The user's callables: what counts as a handler, and what it is named."""
+
+import functools
+import inspect
+import math
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+from pydantic import BaseModel
+
+from sagafold.domain.errors import DefinitionError
+from sagafold.domain.state import END
+
+S = TypeVar("S")
+S_contra = TypeVar("S_contra", contravariant=True)
+
+Result: TypeAlias = Mapping[str, Any] | BaseModel | None
+Seconds: TypeAlias = float | timedelta
+
+
+class StepHandler(Protocol[S_contra]):
+    """A step as an object. A class is instantiated, without arguments, for each attempt."""
+
+    def handle(self, state: S_contra, /) -> Result | Awaitable[Result]: ...
+
+
+class Compensation(Protocol[S_contra]):
+    """An undo as an object. What it returns is ignored."""
+
+    def handle(self, state: S_contra, /) -> object: ...
+
+
+class ItemHandler(Protocol[S_contra]):
+    def handle(self, state: S_contra, item: Any, /) -> object: ...
+
+
+class ItemCompensation(Protocol[S_contra]):
+    def handle(self, state: S_contra, item: Any, result: Any, /) -> object: ...
+
+
+Handler: TypeAlias = (
+    Callable[[S], Result | Awaitable[Result]] | StepHandler[S] | type[StepHandler[S]]
+)
+Undo: TypeAlias = Callable[[S], object] | Compensation[S] | type[Compensation[S]]
+ForItem: TypeAlias = Callable[[S, Any], object] | ItemHandler[S] | type[ItemHandler[S]]
+UndoItem: TypeAlias = (
+    Callable[[S, Any, Any], object] | ItemCompensation[S] | type[ItemCompensation[S]]
+)
+Condition: TypeAlias = Callable[[S], object]
+Exceptions: TypeAlias = type[BaseException] | tuple[type[BaseException], ...]
+
+
+@dataclass(frozen=True)
+class Binding:
+    """The code behind a name in a plan."""
+
+    target: Any
+    is_async: bool = False
+    retry_on: Exceptions = BaseException
+    give_up_on: Exceptions = ()
+
+    def function(self) -> Callable[..., Any]:
+        target = self.target() if isinstance(self.target, type) else self.target
+        function: Callable[..., Any] = getattr(target, "handle", target)
+        return function
+
+
+def bind(target: Any, parameters: tuple[str, ...], role: str, *, pure: bool = False) -> Binding:
+    """Check that `target` can be called with `parameters`."""
+    wanted = f"{role} is called with ({', '.join(parameters)})"
+    function = getattr(target, "handle", target)
+    if not callable(function) or (isinstance(target, type) and function is target):
+        raise DefinitionError(
+            f"{wanted}, so it must be a function, or an object or class with a `handle` method; "
+            f"{target!r:.80} is neither"
+        )
+    label = name_of(target) or "the lambda"
+    if isinstance(target, type):
+        _check_call(target, (), f"{label} is instantiated without arguments; pass an instance")
+        if inspect.isfunction(inspect.getattr_static(target, "handle", None)):
+            parameters = ("self", *parameters)
+    _check_call(function, parameters, f"{wanted}; change the parameters of {label}")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise DefinitionError(f"{label} is a generator, so its body would never run; use `return`")
+    is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+    if is_async and pure:
+        raise DefinitionError(f"{role} must be a plain, quick function; {label} is a coroutine")
+    return Binding(target, is_async)
+
+
+def _check_call(function: Callable[..., Any], arguments: tuple[str, ...], fix: str) -> None:
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)
+    except (TypeError, ValueError):
+        return  # Some built-ins have no signature to check.
+    try:
+        signature.bind(*arguments)
+    except TypeError as error:
+        raise DefinitionError(f"{fix} ({error})") from None
+
+
+def name_of(target: Any) -> str | None:
+    while isinstance(target, functools.partial):
+        target = target.func
+    name = getattr(target, "__name__", None)
+    if not isinstance(name, str):
+        name = type(target).__name__
+    return None if name == "<lambda>" else name
+
+
+def check_name(name: object, what: str, error: type[Exception] = DefinitionError) -> str:
+    if not isinstance(name, str) or not 0 < len(name) <= 200 or not name.isprintable():
+        raise error(f"{what} must be 1 to 200 printable characters, not {name!r:.80}")
+    if name == END:
+        raise error(f"{what} cannot be {END!r}, which stands for the end")
+    return name
+
+
+def check_seconds(value: object, what: str, error: type[Exception] = DefinitionError) -> float:
+    seconds = value.total_seconds() if isinstance(value, timedelta) else value
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float):
+        raise error(f"{what} must be a number of seconds or a timedelta, not {value!r}")
+    if not 0 <= seconds < 1e12 or math.isnan(seconds):
+        raise error(f"{what} must be finite and not negative, not {value!r}")
+    return float(seconds)
+
+
+def check_count(value: object, what: str) -> int:
+    if type(value) is not int or not 0 < value < 2**63:
+        raise DefinitionError(f"{what} must be a whole number of at least 1, not {value!r}")
+    return value

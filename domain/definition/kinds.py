@@ -1,0 +1,157 @@
+"""Each kind of step, checked and put as data. The builder's methods are a thin face on these."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+from uuid import UUID
+
+from pydantic import BaseModel
+
+from sagafold.domain import values
+from sagafold.domain.definition.handlers import (
+    Binding,
+    Seconds,
+    check_count,
+    check_name,
+    check_seconds,
+    name_of,
+)
+from sagafold.domain.definition.plan import Branch
+from sagafold.domain.definition.policies import Bindings, Step
+from sagafold.domain.errors import DefinitionError
+from sagafold.domain.state import END, NEXT_STEP
+
+
+def state_key(key: object, what: str) -> Any:
+    if key is None or (isinstance(key, str) and key and key != NEXT_STEP and values.is_utf8(key)):
+        return key
+    raise DefinitionError(f"{what} must be a key of the state, not {key!r:.80}")
+
+
+def required_key(key: object, what: str) -> Any:
+    return state_key("" if key is None else key, what)
+
+
+def step_name(name: str | None, default: str) -> str:
+    if name == "start":
+        raise DefinitionError('"start" names the input in a rewind; give the step another name=')
+    return check_name(default if name is None else name, "a step's name")
+
+
+def listed(items: object, what: str) -> list[Any]:
+    if isinstance(items, str) or not isinstance(items, Sequence) or not items:
+        raise DefinitionError(f"{what} must be a list with at least one entry, not {items!r:.80}")
+    return list(items)
+
+
+def branches(code: Bindings, group: str, given: object) -> tuple[Branch, ...]:
+    made = []
+    for index, entry in enumerate(listed(given, "the branches")):
+        step = entry if isinstance(entry, Step) else Step(entry)
+        name = step_name(step.name, name_of(step.handler) or f"{group}_{index}")
+        options: dict[str, Any] = {
+            "max_attempts": step.max_attempts,
+            "backoff": step.backoff,
+            "retry": step.retry,
+        }
+        call = code.call(
+            name, step.handler, ("state",), "a branch", timeout=step.timeout, **options
+        )
+        undo = None
+        if step.compensate_with is not None:
+            undo = code.call(
+                f"{name}/undo",
+                step.compensate_with,
+                ("state",),
+                "an undo",
+                if_uncertain=step.if_uncertain,
+            )
+        made.append(Branch(call, undo))
+    return tuple(made)
+
+
+def quorum(mode: str, count: int | None, one: str, size: int | None = None) -> int | None:
+    """How many must succeed; None for all. `one` is what this step calls a quorum of one."""
+    if mode not in ("all", one, "quorum"):
+        raise DefinitionError(f"mode must be 'all', {one!r} or 'quorum', not {mode!r}")
+    if (mode == "quorum") != (count is not None):
+        raise DefinitionError("quorum= and mode='quorum' go together; give both or neither")
+    if mode != "quorum":
+        return 1 if mode == one else None
+    needed = check_count(count, "quorum")
+    if size is not None and needed > size:
+        raise DefinitionError(f"a quorum of {needed} is larger than its group of {size}")
+    return needed
+
+
+def duration(seconds: Seconds, minutes: float, hours: float, days: float) -> float:
+    units = {"seconds": (seconds, 1), "minutes": (minutes, 60)}
+    units |= {"hours": (hours, 3600), "days": (days, 86400)}
+    return sum(check_seconds(amount, unit) * size for unit, (amount, size) in units.items())
+
+
+def cost(units: object, error: type[Exception] = DefinitionError) -> float:
+    if isinstance(units, bool) or not isinstance(units, int | float) or not 0 <= units < 1e300:
+        raise error(f"a cost must be a finite number that is not negative, not {units!r}")
+    return float(units)
+
+
+def time_limit(timeout: Seconds | None, on_timeout: str | None) -> dict[str, Any]:
+    if timeout is None:
+        if on_timeout is not None:
+            raise DefinitionError("on_timeout needs a timeout=")
+        return {}
+    return {"seconds": check_seconds(timeout, "timeout"), "on_timeout": jump_target(on_timeout)}
+
+
+def jump_target(name: str | None) -> str | None:
+    return name if name is None or name == END else check_name(name, "the step to go to")
+
+
+def signal_names(names: object) -> tuple[str, ...]:
+    checked = tuple(check_name(name, "a signal's name") for name in listed(names, "the signals"))
+    if len(set(checked)) < len(checked):
+        raise DefinitionError(f"a signal is listed twice in {list(checked)}; use two waits")
+    return checked
+
+
+class _HasFields:
+    """`match={"order": 7}`: the payload has these keys, with these values."""
+
+    def __init__(self, wanted: Mapping[str, Any]) -> None:
+        self.wanted = dict(wanted)
+
+    def __call__(self, state: object, payload: object) -> bool:
+        fields = dict(payload) if isinstance(payload, BaseModel) else payload
+        return isinstance(fields, dict) and all(
+            key in fields and fields[key] == value for key, value in self.wanted.items()
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _HasFields) and self.wanted == other.wanted
+
+
+def signal_checks(code: Bindings, step: str, match: object, model: object) -> dict[str, Any]:
+    checks = {}
+    if match is not None:
+        test = _HasFields(match) if isinstance(match, Mapping) else match
+        checks["match"] = code.pure(f"{step}/match", test, ("state", "payload"), "match")
+    if model is not None:
+        checks["payload_model"] = code.put(f"{step}/payload", Binding(pydantic_model(model)))
+    return checks
+
+
+def pydantic_model(model: object) -> type[BaseModel]:
+    if isinstance(model, type) and issubclass(model, BaseModel):
+        return model
+    raise DefinitionError(f"expected a pydantic model class, not {model!r:.80}")
+
+
+def awaited(given: object) -> dict[str, Any]:
+    """Workflow ids, or the key of the state that holds them."""
+    try:
+        ids = [given] if isinstance(given, str | UUID) else listed(given, "the workflows")
+        return {"targets": tuple(dict.fromkeys(str(UUID(str(target))) for target in ids))}
+    except ValueError:
+        if isinstance(given, str):
+            return {"source_key": required_key(given, "the key")}
+        raise DefinitionError(f"expected workflow ids or a state key, not {given!r:.80}") from None

@@ -1,0 +1,163 @@
+"""A definition as data. It is stored with every run, so a run keeps the shape it started with."""
+
+from functools import cached_property, lru_cache
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from sagafold.domain.errors import DefinitionError
+from sagafold.domain.state import END
+
+Kind = Literal["task", "parallel", "for_each", "child", "detach", "delay", "signal", "workflows"]
+
+MODEL = "/model"
+"""The name under which a workflow's pydantic model is bound, beside its handlers."""
+
+
+class Call(Struct, frozen=True, omit_defaults=True):
+    """A handler by name, and how often to try it. Times are in seconds."""
+
+    handler: str
+    attempts: int
+    backoff: float
+    factor: float
+    cap: float
+    jitter: float = 0.0
+    timeout: float | None = None
+    if_uncertain: bool = False
+
+
+class Branch(Struct, frozen=True, omit_defaults=True):
+    call: Call
+    undo: Call | None = None
+
+
+class Guard(Struct, frozen=True, omit_defaults=True):
+    """A condition for entering a step: its `when=`, or the first test of a `repeat_while`."""
+
+    condition: str
+    loop_end: int | None = None
+
+
+class Loop(Struct, frozen=True, omit_defaults=True):
+    """Sits on the last step of a loop's body."""
+
+    name: str
+    start: int
+    condition: str
+    repeats_on: bool
+    max_passes: int
+
+
+class StepPlan(Struct, frozen=True, omit_defaults=True):
+    name: str
+    kind: Kind
+    call: Call | None = None
+    undo: Call | None = None
+    result_key: str | None = None
+    guards: tuple[Guard, ...] = ()
+    loop: Loop | None = None
+    pivot: bool = False
+    # Groups and children. `quorum` also serves waits; None means all.
+    branches: tuple[Branch, ...] = ()
+    items_key: str | None = None
+    item_key: str | None = None
+    item_undo: Call | None = None
+    concurrency: int | None = None
+    quorum: int | None = None
+    reducer: str | None = None
+    child: "Plan | None" = None
+    # Waits. `seconds` is a delay's length or another wait's timeout.
+    seconds: float | None = None
+    source_key: str | None = None
+    targets: tuple[str, ...] = ()
+    several: bool = False
+    signals: tuple[str, ...] = ()
+    match: str | None = None
+    payload_model: str | None = None
+    approval: bool = False
+    on_timeout: str | None = None
+    on_reject: str | None = None
+
+    @property
+    def is_group(self) -> bool:
+        return self.kind in ("parallel", "for_each")
+
+    @property
+    def is_wait(self) -> bool:
+        return self.kind in ("delay", "signal", "workflows")
+
+
+class Budget(Struct, frozen=True, omit_defaults=True):
+    max_transitions: int | None = None
+    max_items: int | None = None
+    max_state_bytes: int | None = None
+    max_cost: float | None = None
+
+
+class Plan(Struct, frozen=True, omit_defaults=True, dict=True):
+    name: str
+    steps: tuple[StepPlan, ...]
+    version: str | None = None
+    has_model: bool = False
+    compensate_on_failure: bool = False
+    compensate_on_rewind: bool | None = None
+    on_cancel: Call | None = None
+    deadline: float | None = None
+    on_deadline: Call | None = None
+    budget: Budget | None = None
+
+    @cached_property
+    def text(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+    @cached_property
+    def indexes(self) -> dict[str, list[int]]:
+        """Where each step name occurs. A loop's name stands for its first step."""
+        found: dict[str, list[int]] = {}
+        for index, step in enumerate(self.steps):
+            found.setdefault(step.name, []).append(index)
+        for step in self.steps:
+            if step.loop:
+                found.setdefault(step.loop.name, [step.loop.start])
+        return found
+
+    @cached_property
+    def model_needs(self) -> tuple[str, ...]:
+        return (MODEL,) if self.has_model else ()
+
+    def jump_to(self, target: object) -> int:
+        """The index that a step's name, or END, stands for."""
+        if target == END:
+            return len(self.steps)
+        found = self.indexes.get(target, []) if isinstance(target, str) else []
+        if len(found) == 1:
+            return found[0]
+        if found:
+            raise DefinitionError(
+                f"steps {found} of {self.name!r} are all named {target!r}; give them name="
+            )
+        known = ", ".join(list(self.indexes)[:20])
+        raise DefinitionError(f"{self.name!r} has no step named {target!r}; its steps are {known}")
+
+    def index_from(self, old: "Plan", index: int | None) -> int | None:
+        """Where a jump to `index` in an `old` version leads in this one."""
+        if index is None:
+            return None
+        if old.steps[index : index + 1] == self.steps[index : index + 1] != ():
+            return index
+        return self.jump_to(END if index == len(old.steps) else old.steps[index].name)
+
+    def passes_from(self, old: "Plan", passes: dict[int, int]) -> dict[int, int]:
+        """Pass counts of an `old` version's loops, for the loops of the same names here."""
+        counts = {loop.name: n for end, n in passes.items() if (loop := old.steps[end].loop)}
+        if not counts:
+            return {}
+        loops = ((end, step.loop.name) for end, step in enumerate(self.steps) if step.loop)
+        return {end: counts[name] for end, name in loops if name in counts}
+
+
+@lru_cache(maxsize=128)
+def read_plan(text: str) -> Plan:
+    return msgspec.json.decode(text, type=Plan)

@@ -1,0 +1,124 @@
+"""How often and how soon a handler is tried again, and the options of a branch."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Generic
+
+from sagafold.domain.definition.handlers import (
+    Binding,
+    Exceptions,
+    Handler,
+    S,
+    Seconds,
+    Undo,
+    bind,
+    check_count,
+    check_seconds,
+)
+from sagafold.domain.definition.plan import Call
+from sagafold.domain.errors import DefinitionError
+
+DEFAULT_ATTEMPTS = 3
+UNSET = 0
+"""In place of a call's attempts, until the workflow's own default is known."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RetryPolicy:
+    """The n-th pause is `backoff * factor ** (n - 1)`, at most `max_backoff`, less a share of up
+    to `jitter`. Only `retry_on` exceptions that are not `give_up_on` get another attempt."""
+
+    max_attempts: int | None = None
+    backoff: Seconds = 0.5
+    factor: float = 2.0
+    max_backoff: Seconds | None = None
+    jitter: float = 0.0
+    retry_on: Exceptions = BaseException
+    give_up_on: Exceptions = ()
+
+    def __post_init__(self) -> None:
+        if self.max_attempts is not None:
+            check_count(self.max_attempts, "max_attempts")
+        check_seconds(self.backoff, "backoff")
+        if self.max_backoff is not None:
+            check_seconds(self.max_backoff, "max_backoff")
+        if not isinstance(self.factor, int | float) or not 1 <= self.factor < 1e6:
+            raise DefinitionError(f"factor must be a number of at least 1, not {self.factor!r}")
+        if not isinstance(self.jitter, int | float) or not 0 <= self.jitter <= 1:
+            raise DefinitionError(f"jitter must be between 0 and 1, not {self.jitter!r}")
+        for kinds in (self.retry_on, self.give_up_on):
+            for kind in kinds if isinstance(kinds, tuple) else (kinds,):
+                if not (isinstance(kind, type) and issubclass(kind, BaseException)):
+                    raise DefinitionError(f"expected a tuple of exception classes, not {kinds!r}")
+
+
+_DEFAULT_POLICY = RetryPolicy()
+_DEFAULT_CAP = 3600.0
+
+
+class Bindings(dict[str, Binding]):
+    """The code that one step brings, by the names that its plan uses."""
+
+    def put(self, name: str, binding: Binding) -> str:
+        if self.setdefault(name, binding) != binding:
+            step = name.partition("/")[0]
+            raise DefinitionError(
+                f"the name {step!r} stands for two different handlers, and runs find their "
+                f"code by name ({name!r}); give one of the steps its own name="
+            )
+        return name
+
+    def call(
+        self,
+        name: str,
+        target: Any,
+        parameters: tuple[str, ...],
+        role: str,
+        *,
+        max_attempts: int | None = None,
+        backoff: Seconds | None = None,
+        timeout: Seconds | None = None,
+        retry: RetryPolicy | None = None,
+        if_uncertain: bool = False,
+    ) -> Call:
+        policy = _DEFAULT_POLICY if retry is None else retry
+        if not isinstance(policy, RetryPolicy):
+            raise DefinitionError(f"retry must be a RetryPolicy, not {retry!r}")
+        if max_attempts is not None:
+            policy = replace(policy, max_attempts=max_attempts)
+        if backoff is not None:
+            policy = replace(policy, backoff=backoff)
+        binding = bind(target, parameters, role)
+        self.put(name, Binding(target, binding.is_async, policy.retry_on, policy.give_up_on))
+        first = check_seconds(policy.backoff, "backoff")
+        cap = max(first, _DEFAULT_CAP) if policy.max_backoff is None else policy.max_backoff
+        limit = None if timeout is None else check_seconds(timeout, "timeout")
+        if limit == 0:
+            raise DefinitionError("timeout must be more than 0; leave it out for no timeout")
+        return Call(
+            name,
+            policy.max_attempts or UNSET,
+            first,
+            float(policy.factor),
+            check_seconds(cap, "max_backoff"),
+            float(policy.jitter),
+            limit,
+            bool(if_uncertain),
+        )
+
+    def pure(self, name: str, target: Any, parameters: tuple[str, ...], role: str) -> str:
+        return self.put(name, bind(target, parameters, role, pure=True))
+
+
+@dataclass(frozen=True)
+class Step(Generic[S]):
+    """A branch of `parallel` with options of its own."""
+
+    handler: Handler[S]
+    _: KW_ONLY
+    compensate_with: Undo[S] | None = None
+    if_uncertain: bool = False
+    name: str | None = None
+    max_attempts: int | None = None
+    backoff: Seconds | None = None
+    timeout: Seconds | None = None
+    retry: RetryPolicy | None = None

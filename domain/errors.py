@@ -1,0 +1,106 @@
+"""Every error that sagafold raises on purpose, and the two that handlers raise."""
+
+from datetime import timedelta
+from math import isfinite
+from uuid import UUID
+
+
+class SagafoldError(RuntimeError):
+    """The base of every error that sagafold raises on purpose."""
+
+
+class DefinitionError(SagafoldError):
+    """A workflow definition has a mistake."""
+
+
+class InvalidArgument(SagafoldError, ValueError):
+    """An argument has the wrong type or is out of range."""
+
+
+class StateError(SagafoldError):
+    """A value cannot be stored, or does not fit the workflow's model."""
+
+
+class LimitExceeded(StateError):
+    """A limit or a budget was passed."""
+
+
+class WorkflowNotFound(SagafoldError):
+    """No workflow has that id."""
+
+
+class AmbiguousId(SagafoldError):
+    """More than one workflow id starts with that prefix."""
+
+
+class SnapshotNotFound(SagafoldError):
+    """The step has not completed on the current path, or the run was pruned."""
+
+
+class CommandRefused(SagafoldError):
+    """The command does not apply to the workflow as it is now. Nothing changed."""
+
+
+class DecisionRequired(CommandRefused):
+    """A rewind would abandon effects, and nobody has said whether to undo them."""
+
+
+class VersionConflict(CommandRefused):
+    """The workflow is no longer at `expected_version`."""
+
+
+class StoreError(SagafoldError):
+    """The store cannot be opened or read."""
+
+
+class StoreUnavailable(StoreError):
+    """The store is busy, full or unreachable. Trying again later may work."""
+
+
+class ResultTimeout(SagafoldError, TimeoutError):
+    """The workflow had not ended when the wait for its result ran out."""
+
+
+class WorkflowEnded(SagafoldError):
+    """The workflow ended without a result."""
+
+    def __init__(self, message: str, workflow_id: UUID | None = None) -> None:
+        super().__init__(message)
+        self.workflow_id = workflow_id
+
+
+class WorkflowFailed(WorkflowEnded):
+    """The workflow failed."""
+
+
+class WorkflowCancelled(WorkflowEnded):
+    """The workflow was cancelled."""
+
+
+class PermanentError(SagafoldError):
+    """Raised by a handler: this attempt had no effect, and no other attempt should follow."""
+
+
+class RetryAfter(SagafoldError):
+    """Raised by a handler: make the next attempt after this long, instead of the backoff."""
+
+    def __init__(self, seconds: float | timedelta, message: str = "") -> None:
+        self.seconds = seconds.total_seconds() if isinstance(seconds, timedelta) else float(seconds)
+        if not isfinite(self.seconds):
+            raise InvalidArgument(f"RetryAfter needs a finite time, not {seconds!r}")
+        super().__init__(message or f"asked to be retried after {self.seconds:g} s")
+
+
+def storable(text: str) -> str:
+    """`text` with lone surrogates spelled out, since UTF-8 cannot hold them."""
+    return text.encode("utf-8", "backslashreplace").decode()
+
+
+def describe(error: BaseException, limit: int = 4000) -> str:
+    """An exception as the bounded text that events keep."""
+    try:
+        message = str(error)
+    except Exception:
+        message = "(its message could not be read)"
+    name = type(error).__name__
+    return storable(f"{name}: {message}" if message else name)[:limit]

@@ -1,0 +1,379 @@
+"""The events of a run: flat, frozen pydantic dataclasses.
+
+Users' data is always one encoded string (see `state.pack` and `values`), times are microseconds
+since the epoch, and a field at its default is not stored. So names and defaults are part of the
+stored format: add fields, and never change one.
+"""
+
+import dataclasses
+import re
+from datetime import datetime
+from typing import Any, ClassVar, Literal, TypeVar, dataclass_transform
+from uuid import UUID
+
+from eventsourcing.domain import CanMutateAggregate
+from eventsourcing.utils import register_topic, resolve_topic
+from pydantic import ConfigDict
+from pydantic.dataclasses import dataclass
+
+from sagafold.domain.moments import to_datetime
+
+FORMAT = 1
+AGGREGATE_TOPIC = "sagafold.events:WorkflowAggregate"
+
+TOPICS: dict[str, type["Event"]] = {}
+"""The closed table of stored topics. No other stored string is ever resolved to a class."""
+
+_T = TypeVar("_T", bound=type)
+_CONFIG = ConfigDict(defer_build=True, extra="forbid")
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+def _fields(cls: _T) -> _T:
+    # Comparison and printing are written once, on Event: generating them slows the import.
+    dataclass(cls, frozen=True, kw_only=True, eq=False, repr=False, config=_CONFIG)
+    return cls
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+def event(cls: _T) -> _T:
+    """Make `cls` a stored event. Its topic is its public import path."""
+    made: Any = _fields(cls)
+    made.TOPIC = f"sagafold.events:{cls.__name__}"
+    made.NAME = re.sub(r"(?<!^)(?=[A-Z])", "_", cls.__name__).lower()
+    made.DEFAULTS = {field.name: field.default for field in dataclasses.fields(made)}
+    TOPICS[made.TOPIC] = made
+    register_topic(made.TOPIC, made)
+    return cls
+
+
+@_fields
+class Event(CanMutateAggregate[UUID]):
+    TOPIC: ClassVar[str]
+    NAME: ClassVar[str]
+    DEFAULTS: ClassVar[dict[str, Any]]
+
+    originator_id: UUID = UUID(int=0)
+    originator_version: int = 0
+    at: int = 0
+    hash: str = ""
+
+    @property
+    def timestamp(self) -> datetime:  # type: ignore[override]
+        return to_datetime(self.at)
+
+    def mutate(self, aggregate: Any) -> Any:
+        """Lets a stock `eventsourcing` repository fold a run."""
+        if aggregate is None:
+            aggregate = resolve_topic(AGGREGATE_TOPIC).blank(self.originator_id)
+        aggregate.apply(self)
+        return aggregate
+
+    def fields(self) -> dict[str, Any]:
+        """The fields that are not at their defaults."""
+        defaults = self.DEFAULTS
+        return {name: value for name, value in vars(self).items() if value != defaults[name]}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, type(self)) and (self.TOPIC, self.fields()) == (
+            other.TOPIC,
+            other.fields(),
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.originator_id, self.originator_version))
+
+    def __repr__(self) -> str:
+        shown = ", ".join(f"{name}={value!r}" for name, value in self.fields().items())
+        return f"{type(self).__name__}({shown})"
+
+
+@_fields
+class Commanded(Event):
+    """An event that someone asked for. `user` is the operating system's, `actor` is claimed."""
+
+    actor: str | None = None
+    reason: str | None = None
+    key: str | None = None
+    batch: str | None = None
+    user: str | None = None
+
+
+# The life of a run
+
+
+@event
+class WorkflowStarted(Commanded):
+    format: int
+    definition: str
+    limits: str
+    state: str = ""
+    queue: str = "default"
+    priority: int = 0
+    not_before: int = 0
+    parent: str | None = None
+    started_by: str | None = None
+    trace: str | None = None
+    # A fork starts just after `step` of the run it was forked from.
+    forked_from: str | None = None
+    step: int = -1
+    jump: int | None = None
+    patch: str = ""
+    upgraded: bool = False
+
+
+@event
+class WorkflowCompleted(Event):
+    pass
+
+
+@event
+class WorkflowFailed(Event):
+    error: str
+    unwind: bool = False
+    deadline: bool = False
+
+
+@event
+class WorkflowCancelled(Commanded):
+    force: bool = False
+
+
+@event
+class WorkflowStopped(Commanded):
+    """A child that its parent no longer waits for. It keeps its ledger."""
+
+
+@event
+class WorkflowRetried(Commanded):
+    pass
+
+
+@event
+class WorkflowPaused(Commanded):
+    pass
+
+
+@event
+class WorkflowResumed(Commanded):
+    pass
+
+
+@event
+class WorkflowRewound(Commanded):
+    step: int
+    mark: int
+    compensate: bool = False
+    force: bool = False
+    patch: str = ""
+    definition: str | None = None
+
+
+@event
+class WorkflowImported(Commanded):
+    """The run is a copy for inspection, and never runs."""
+
+
+@event
+class WorkflowPruned(Commanded):
+    """A tombstone: all that is left of a run whose earlier events were deleted."""
+
+    workflow: str
+    outcome: str
+    last_hash: str
+    dispatch_key: str | None = None
+    interventions: str = ""
+    erased: bool = False
+
+
+# Attempts. An execution's number is the version of the event that first started it;
+# 0 stands for the step as a whole, where no handler runs.
+
+Cause = Literal[
+    "error", "permanent", "result", "timeout", "crash", "conflict", "dropped", "hung", "child"
+]
+
+
+@_fields
+class AttemptStarted(Event):
+    step: int
+    execution: int = 0
+    attempt: int = 1
+    claim: str = ""
+    build: str | None = None
+    child: str | None = None
+
+
+@_fields
+class AttemptEnded(Event):
+    step: int
+    execution: int = 0
+    cost: float = 0
+    saved: tuple[str, ...] = ()
+    pivot: bool = False
+
+
+@_fields
+class AttemptFailed(AttemptEnded):
+    error: str
+    cause: Cause = "error"
+    retry_at: int | None = None
+
+
+@event
+class StepStarted(AttemptStarted):
+    size: int = 1
+    until: int | None = None
+    targets: tuple[str, ...] = ()
+
+
+@event
+class StepCompleted(AttemptEnded):
+    """`changes` leaves out what a group's parts have already stored."""
+
+    changes: str = ""
+    jump: int | None = None
+
+
+@event
+class StepFailed(AttemptFailed):
+    pass
+
+
+@event
+class StepSkipped(Event):
+    step: int
+    jump: int | None = None
+    timed_out: bool = False
+
+
+@event
+class PartStarted(AttemptStarted):
+    """A branch of a `parallel`, or an item of a `for_each`."""
+
+    part: int
+
+
+@event
+class PartCompleted(AttemptEnded):
+    """`kept` names keys that a branch returned with the values they already had."""
+
+    result: str = ""
+    kept: tuple[str, ...] = ()
+
+
+@event
+class PartFailed(AttemptFailed):
+    pass
+
+
+@event
+class ExecutionInterrupted(AttemptFailed):
+    """The worker that ran the attempt died or lost its lease."""
+
+
+@event
+class ExecutionDropped(AttemptFailed):
+    """The execution is no longer wanted, and gets no further attempt."""
+
+
+@event
+class LateResultRecorded(AttemptEnded):
+    """A result that the state has no use for. `awaited` if it also ends its execution."""
+
+    result: str = ""
+    awaited: bool = False
+
+
+@event
+class ProgressRecorded(Event):
+    step: int
+    execution: int
+    checkpoint: str
+
+
+@event
+class LoopChecked(Event):
+    step: int
+    again: bool = False
+
+
+# Signals
+
+
+@event
+class SignalReceived(Commanded):
+    name: str
+    payload: str = "null"
+
+
+@event
+class SignalConsumed(Event):
+    step: int
+    name: str
+    signal: int
+
+
+@event
+class SignalsPassedOver(Event):
+    """The signals so far do not satisfy the wait. They are kept for later ones."""
+
+    step: int
+    error: str | None = None
+
+
+# Unwinding. `entry` is a place in the ledger.
+
+
+@event
+class CompensationStarted(AttemptStarted):
+    entry: int
+
+
+@event
+class Compensated(AttemptEnded):
+    entry: int
+
+
+@event
+class CompensationFailed(AttemptFailed):
+    pass
+
+
+@event
+class HookStarted(AttemptStarted):
+    """`on_cancel` or `on_deadline`."""
+
+    entry: int
+
+
+@event
+class HookCompleted(AttemptEnded):
+    entry: int
+
+
+@event
+class HookFailed(AttemptFailed):
+    pass
+
+
+@event
+class CompensationRetried(Commanded):
+    pass
+
+
+@event
+class CompensationSkipped(Commanded):
+    """Without an `entry`, what was given up is a hung step, or something in a child."""
+
+    entry: int | None = None
+
+
+@event
+class EffectResolved(Commanded):
+    entry: int
+
+
+@event
+class UnwindingFinished(Event):
+    pass

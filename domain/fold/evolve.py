@@ -1,0 +1,62 @@
+"""The fold: a run and an event give the next run. It runs no handler and reads no clock."""
+
+from collections.abc import Callable
+from typing import Any
+
+from sagafold.domain import events as ev
+from sagafold.domain.fold import executions, lifecycle, steps, unwinding
+from sagafold.domain.fold.run import Run
+
+_RULES: dict[type[ev.Event], Callable[[Run, Any], None]] = {
+    ev.WorkflowStarted: lifecycle.started,
+    ev.WorkflowCompleted: lifecycle.completed,
+    ev.WorkflowFailed: lifecycle.failed,
+    ev.WorkflowCancelled: lifecycle.cancelled,
+    ev.WorkflowStopped: lifecycle.stopped,
+    ev.WorkflowRetried: lifecycle.retried,
+    ev.WorkflowRewound: lifecycle.rewound,
+    ev.WorkflowPaused: lifecycle.paused,
+    ev.WorkflowResumed: lifecycle.resumed,
+    ev.WorkflowImported: lifecycle.imported,
+    ev.WorkflowPruned: lifecycle.pruned,
+    ev.StepStarted: steps.step_started,
+    ev.StepCompleted: steps.step_completed,
+    ev.StepSkipped: steps.step_skipped,
+    ev.PartStarted: steps.part_started,
+    ev.PartCompleted: steps.part_completed,
+    ev.LoopChecked: steps.loop_checked,
+    ev.SignalReceived: steps.signal_received,
+    ev.SignalConsumed: steps.signal_consumed,
+    ev.SignalsPassedOver: steps.signals_passed_over,
+    ev.LateResultRecorded: executions.late_result,
+    ev.ProgressRecorded: executions.progress,
+    ev.StepFailed: unwinding.attempt_failed,
+    ev.PartFailed: unwinding.attempt_failed,
+    ev.ExecutionInterrupted: unwinding.attempt_failed,
+    ev.ExecutionDropped: unwinding.attempt_failed,
+    ev.CompensationFailed: unwinding.attempt_failed,
+    ev.HookFailed: unwinding.attempt_failed,
+    ev.CompensationStarted: unwinding.undo_started,
+    ev.HookStarted: unwinding.undo_started,
+    ev.Compensated: unwinding.undo_completed,
+    ev.HookCompleted: unwinding.undo_completed,
+    ev.CompensationRetried: unwinding.compensation_retried,
+    ev.CompensationSkipped: unwinding.compensation_skipped,
+    ev.EffectResolved: unwinding.effect_resolved,
+    ev.UnwindingFinished: unwinding.unwinding_finished,
+}
+
+RUN_EVENTS = frozenset(_RULES)
+
+
+def command_id(kind: type[ev.Commanded], key: str, signal: str = "") -> str:
+    """A command's idempotency key counts per kind of command, and per signal name."""
+    return f"{kind.NAME}/{signal}/{key}"
+
+
+def evolve(run: Run, event: ev.Event) -> None:
+    """Apply `event` to `run`, in place: copying would make a fold quadratic."""
+    _RULES[type(event)](run, event)
+    run.version, run.updated_at = event.originator_version, event.at
+    if isinstance(event, ev.Commanded) and event.key is not None and not run.inert:
+        run.commands.add(command_id(type(event), event.key, getattr(event, "name", "")))

@@ -1,0 +1,86 @@
+"""The tree of states that a run has been in. The path from its head to its root is current."""
+
+from collections.abc import Iterator
+
+import msgspec
+from msgspec import Struct
+
+from sagafold.domain.state import State, growth
+
+_MARK_WEIGHT = 128
+_LEAST_WEIGHT_BETWEEN_COPIES = 32 * _MARK_WEIGHT
+
+
+class Mark(Struct, array_like=True, gc=False):
+    """A place to rewind to: the input, a step's completion, or a patch on one of those."""
+
+    step: int
+    version: int
+    jump: int | None
+    entries: int
+    """The ledger's length here."""
+    transitions: int
+    passes: dict[int, int]
+    pivots: int
+    """How many points of no return the path to here has passed."""
+    anchor: int
+    """The mark itself or, for a patch, the mark that was patched."""
+    parent: int = -1
+    changes: State = {}
+    weight: int = 0
+    """The work of replaying to here from a whole copy; 0 where `changes` is one."""
+
+
+class History(Struct):
+    marks: list[Mark] = []
+    head: int = -1
+    state: State = {}
+    size: int = 0
+
+    def add(self, mark: Mark, changes: State) -> None:
+        """Move the head to `mark`.
+
+        A mark holds a whole copy once replaying to it would cost as much as making one. So a
+        fold stays linear, and any state is found in time proportional to its own size.
+        """
+        weight = _MARK_WEIGHT
+        if changes:
+            self.size += growth(self.state, changes)
+            self.state.update(changes)
+            weight += sum(map(len, changes.values()))
+        if self.head >= 0:
+            weight += self.marks[self.head].weight
+        if self.head < 0 or weight > max(self.size, _LEAST_WEIGHT_BETWEEN_COPIES):
+            mark.changes, mark.weight = dict(self.state), 0
+        else:
+            mark.changes, mark.weight = changes, weight
+        mark.parent = self.head
+        self.head = len(self.marks)
+        self.marks.append(mark)
+
+    def state_at(self, index: int) -> State:
+        if index == self.head:
+            return dict(self.state)
+        mark = self.marks[index]
+        replay = []
+        while mark.weight:
+            replay.append(mark.changes)
+            mark = self.marks[mark.parent]
+        state = dict(mark.changes)
+        for changes in reversed(replay):
+            state.update(changes)
+        return state
+
+    def go_back(self, index: int, patch: State) -> None:
+        self.state = self.state_at(index)
+        self.size = growth({}, self.state)
+        self.head = index
+        if patch:
+            self.add(msgspec.structs.replace(self.marks[index]), patch)
+
+    def path(self) -> Iterator[tuple[int, Mark]]:
+        """The current path, latest first."""
+        index = self.head
+        while index >= 0:
+            yield index, self.marks[index]
+            index = self.marks[index].parent

@@ -1,0 +1,100 @@
+"""A workflow's state: top-level keys, each with its encoded value.
+
+Encoded values are immutable, so states can share them and no handler can reach them.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from sagafold.domain import values
+from sagafold.domain.errors import InvalidArgument, LimitExceeded, StateError
+
+State = dict[str, bytes]
+
+NEXT_STEP = "_next_step"
+END = "<end>"
+"""Return `{"_next_step": END}` from a handler to complete the workflow."""
+
+_DEEPEST = 200  # Deeper values would run into Python's recursion limit.
+
+
+class Limits(msgspec.Struct, frozen=True, kw_only=True):
+    """What one run may grow to. A run keeps the limits it was dispatched with."""
+
+    max_state_bytes: int = 16 * 1024 * 1024
+    max_depth: int = values.MAX_DEPTH
+    max_items: int = 100_000
+    max_transitions: int = 100_000
+    max_crashes: int = 10
+
+    def __post_init__(self) -> None:
+        for name in self.__struct_fields__:
+            limit = getattr(self, name)
+            if type(limit) is not int or not 0 < limit < 2**63:
+                raise InvalidArgument(f"{name} must be a positive whole number, not {limit!r}")
+        if self.max_depth > _DEEPEST:
+            raise InvalidArgument(f"max_depth can be {_DEEPEST} at most")
+
+    def check_size(self, size: int, what: str = "the state") -> None:
+        if size > self.max_state_bytes:
+            raise LimitExceeded(
+                f"{what} would take {size:,} bytes, "
+                f"over the limit max_state_bytes={self.max_state_bytes:,}"
+            )
+
+
+def encode_state(mapping: Any, where: str, limits: Limits) -> State:
+    if not isinstance(mapping, dict | Mapping):
+        raise StateError(f"{where} must be a mapping, not a {type(mapping).__name__}")
+    refuse_reserved_key(mapping, where)
+    state = {}
+    for key, value in mapping.items():
+        if not isinstance(key, str) or not values.is_utf8(key):
+            raise StateError(f"{where} has the key {key!r}, and keys must be strings of text")
+        state[str.__str__(key)] = values.encode(value, f"{where}[{key!r}]", limits.max_depth)
+    return state
+
+
+def refuse_reserved_key(value: Any, where: str) -> None:
+    if isinstance(value, dict | Mapping) and NEXT_STEP in value:
+        raise StateError(
+            f"{where} has the key {NEXT_STEP!r}, which only a `then` handler may return"
+        )
+
+
+def decode_state(state: State) -> dict[str, Any]:
+    return {key: values.decode(text) for key, text in state.items()}
+
+
+def as_value(state: State) -> bytes:
+    """A whole state as one encoded value, to nest in another state."""
+    return values.encode(decode_state(state), max_depth=_DEEPEST + 1)
+
+
+def changed(state: State, update: State) -> State:
+    """The part of `update` that differs from `state`."""
+    return {key: text for key, text in update.items() if state.get(key) != text}
+
+
+def growth(state: State, changes: State) -> int:
+    """How many bytes `changes` add to `state`."""
+    total = 0
+    for key, text in changes.items():
+        old = state.get(key)
+        total += len(text) + (len(key) if old is None else -len(old))
+    return total
+
+
+_dump = msgspec.json.Encoder().encode
+_split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+def pack(state: State) -> str:
+    """A state as the one string that events carry: a JSON object of encoded values."""
+    return _dump({key: msgspec.Raw(text) for key, text in state.items()}).decode() if state else ""
+
+
+def unpack(text: str | bytes) -> State:
+    return {key: bytes(raw) for key, raw in _split(text).items()} if text else {}
