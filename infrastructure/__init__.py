@@ -1,0 +1,1 @@
+"""Stores, the stored format and clocks."""

@@ -1,0 +1,104 @@
+"""The stored form of events: JSON, chained by hashes, then compressed and encrypted if the host is.
+
+An event's plaintext is `{"hash":"<hex>",` followed by the rest of its body. The hash covers the
+body exactly as stored, so it is checked on bytes, before anything interprets them.
+"""
+
+from functools import cache
+from hashlib import sha256
+from typing import Any, NamedTuple
+from uuid import UUID
+
+import msgspec
+from eventsourcing.persistence import Cipher, Compressor
+
+from sagafold.domain.errors import StoreError
+from sagafold.domain.events import FORMAT, TOPICS, Event
+
+_dump = msgspec.json.Encoder().encode
+_load = msgspec.json.Decoder(dict[str, Any]).decode
+_OPENING = b'{"hash":"'
+_BODY = len(_OPENING) + 64 + len(b'",')
+_NOT_IN_BODY = ("originator_id", "originator_version", "hash")
+
+
+class Stored(NamedTuple):
+    version: int
+    topic: str
+    state: bytes
+
+
+def chain_hash(previous: str, stream: str, version: int, topic: str, at: int, body: bytes) -> str:
+    """SHA-256 over these fields after the format number, each as `<length>:<bytes>`."""
+    number, time = str(version), str(at)
+    head = (
+        f"1:{FORMAT}{len(previous)}:{previous}{len(stream)}:{stream}{len(number)}:{number}"
+        f"{len(topic)}:{topic}{len(time)}:{time}{len(body)}:"
+    )
+    return sha256(head.encode() + body).hexdigest()
+
+
+def split(plaintext: bytes) -> tuple[str, bytes]:
+    """An event's claimed hash, and the body that it should cover."""
+    if not plaintext.startswith(_OPENING) or plaintext[_BODY - 2 : _BODY] != b'",':
+        raise StoreError("it does not begin with its hash")
+    return plaintext[len(_OPENING) : _BODY - 2].decode("latin-1"), b"{" + plaintext[_BODY:]
+
+
+def unsplit(digest: str, body: bytes) -> bytes:
+    return b'{"hash":"%b",%b' % (digest.encode(), body[1:])
+
+
+@cache
+def _optional(topic: str) -> dict[str, Any]:
+    return {k: v for k, v in TOPICS[topic].DEFAULTS.items() if k not in _NOT_IN_BODY and k != "at"}
+
+
+@cache
+def _tuples(topic: str) -> tuple[str, ...]:
+    return tuple(name for name, default in TOPICS[topic].DEFAULTS.items() if default == ())
+
+
+class Journal:
+    def __init__(self, compressor: Compressor | None = None, cipher: Cipher | None = None) -> None:
+        self._compressor, self._cipher = compressor, cipher
+        self.is_plain = compressor is None and cipher is None
+
+    def seal(self, event: Event, stream: str, previous: str) -> Stored:
+        """Give a new event its hash, and return its stored form."""
+        fields = vars(event)
+        stored = {"at": event.at}
+        for name, default in _optional(event.TOPIC).items():
+            if (value := fields.get(name, default)) != default:
+                stored[name] = value
+        body, version = _dump(stored), event.originator_version
+        digest = fields["hash"] = chain_hash(previous, stream, version, event.TOPIC, event.at, body)
+        plaintext = unsplit(digest, body)
+        return Stored(version, event.TOPIC, plaintext if self.is_plain else self.wrap(plaintext))
+
+    def open(self, stream: UUID, version: int, topic: str, state: bytes) -> Event:
+        kind = TOPICS.get(topic)
+        if kind is None:
+            raise StoreError(
+                f"event {version} of {stream} has the unknown topic {topic!r:.100}; "
+                "it is damaged, or a newer sagafold wrote it"
+            )
+        try:
+            fields = _load(state if self.is_plain else self.unwrap(state))
+            for name in _tuples(topic):
+                if name in fields:
+                    fields[name] = tuple(fields[name])
+        except Exception as error:
+            raise StoreError(f"event {version} of {stream} cannot be read: {error}") from error
+        fields["originator_id"], fields["originator_version"] = stream, version
+        event = object.__new__(kind)
+        object.__setattr__(event, "__dict__", fields)
+        return event
+
+    def wrap(self, plaintext: bytes) -> bytes:
+        packed = self._compressor.compress(plaintext) if self._compressor else plaintext
+        return self._cipher.encrypt(packed) if self._cipher else packed
+
+    def unwrap(self, state: bytes) -> bytes:
+        packed = self._cipher.decrypt(state) if self._cipher else state
+        return self._compressor.decompress(packed) if self._compressor else packed

@@ -1,0 +1,166 @@
+"""The repository: loading runs, and committing changes to them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import groupby
+from operator import itemgetter
+from typing import TypeVar
+from uuid import UUID
+
+from sagafold.domain.aggregate import WorkflowAggregate
+from sagafold.domain.errors import SagafoldError, StoreError, StoreUnavailable, WorkflowNotFound
+from sagafold.domain.events import Event
+from sagafold.domain.fold.evolve import RUN_EVENTS
+from sagafold.infrastructure import snapshots
+from sagafold.infrastructure.clock import Clock
+from sagafold.infrastructure.store import Store
+from sagafold.infrastructure.transaction import Transaction
+from sagafold.infrastructure.writes import Conflict, ConnectionLost, HostConflict, Unit
+
+T = TypeVar("T")
+_PAGE = 5000
+
+
+class Runs:
+    def __init__(self, store: Store, clock: Clock) -> None:
+        self.store, self.clock = store, clock
+        self.listeners: list[Callable[[Transaction], None]] = []
+        """Told of each transaction that this process commits."""
+
+    def events(self, stream: str, after: int = 0) -> Iterator[Event]:
+        """A stream's events, a page at a time. A host's own aggregate has none."""
+        stream_id, read = UUID(stream), self.store.journal.open
+        while True:
+            page = self.store.events(stream, after, _PAGE)
+            if page and not page[0][1].startswith("sagafold."):
+                return
+            for version, topic, state in page:
+                yield read(stream_id, version, topic, state)
+            if len(page) < _PAGE:
+                return
+            after = page[-1][0]
+
+    def find(self, run_id: str) -> WorkflowAggregate | None:
+        stored = self.store.snapshot(run_id)
+        saga = snapshots.restore(UUID(run_id), stored, self.store.journal) if stored else None
+        saga = saga or WorkflowAggregate.blank(UUID(run_id))
+        self.catch_up(saga)
+        return saga if saga.version else None
+
+    def get(self, run_id: str) -> WorkflowAggregate:
+        saga = self.find(run_id)
+        if saga is None:
+            raise WorkflowNotFound(f"there is no workflow {run_id} in {self.store.description}")
+        return saga
+
+    def get_short(self, versions: dict[str, int]) -> dict[str, WorkflowAggregate]:
+        """In one read, those of these runs that are too short to have a snapshot and are sound."""
+        short = [
+            run_id for run_id, version in versions.items() if version < snapshots.FEWEST_EVENTS
+        ]
+        found, read = {}, self.store.journal.open
+        for key, rows in groupby(self.store.events_of(short) if short else (), itemgetter(0)):
+            saga = WorkflowAggregate.blank(UUID(self.store.stream_of(key)))
+            with suppress(StoreError):
+                fold_into(saga, (read(saga.id, *row[1:]) for row in rows))
+                found[saga.run.id] = saga
+        return found
+
+    def catch_up(self, saga: WorkflowAggregate) -> None:
+        fold_into(saga, self.events(saga.run.id, saga.version))
+
+    def begin(self) -> Transaction:
+        return Transaction(self, self.clock.micros())
+
+    def change(self, run_id: str, decide: Callable[[WorkflowAggregate, Transaction], T]) -> T:
+        """Decide on the run as it is now, and commit.
+
+        The run is loaded first and caught up under the write lock. Trying without the lock would
+        lose every race against a worker that commits faster than a command can read.
+        """
+        loaded = [self.get(run_id)]
+
+        def on_latest(transaction: Transaction) -> T:
+            saga = loaded.pop() if loaded else self.get(run_id)
+            self.catch_up(saga)
+            transaction.add(saga)
+            return decide(saga, transaction)
+
+        return self.exclusively(on_latest)
+
+    def exclusively(self, decide: Callable[[Transaction], T], *, again: bool = True) -> T:
+        """Decide and commit while no one else can write."""
+        unit = None
+        try:
+            with self.store.transaction():
+                transaction = self.begin()
+                result = decide(transaction)
+                unit = transaction.unit()
+                if transaction.events or unit.attached:
+                    self.store.write([unit])
+        except ConnectionLost:
+            if unit is None:
+                if not again:
+                    raise
+                return self.exclusively(decide, again=False)
+            self._write_again(unit)
+        except HostConflict:
+            raise
+        except Conflict:
+            raise StoreError(
+                "the listing disagrees with the event log; run `sagafold rebuild`"
+            ) from None
+        self.announce(transaction)
+        return result
+
+    def commit(self, transaction: Transaction, unit: Unit) -> None:
+        """Write without taking the lock first. Raises `Conflict` if someone got there before."""
+        try:
+            self.store.write([unit])
+        except ConnectionLost:
+            self._write_again(unit)
+        self.announce(transaction)
+
+    def _write_again(self, unit: Unit) -> None:
+        try:
+            try:
+                self.store.write([unit])
+            except Conflict:
+                if not self.has_landed(unit):
+                    raise StoreUnavailable(
+                        "the connection was lost, and nothing was recorded"
+                    ) from None
+        except ConnectionLost as error:
+            raise StoreUnavailable(
+                f"{error}; the change may or may not have been recorded, "
+                "so repeat it with the same idempotency_key"
+            ) from error
+
+    def has_landed(self, unit: Unit) -> bool:
+        """Whether a conflict was with this very unit, committed but never acknowledged."""
+        for write in unit.writes:
+            if write.events:
+                last = write.events[-1]
+                return [tuple(row) for row in self.store.events(write.run_id, last[0] - 1, 1)] == [
+                    last
+                ]
+        return False
+
+    def announce(self, transaction: Transaction) -> None:
+        for listener in self.listeners:
+            listener(transaction)
+
+
+def fold_into(saga: WorkflowAggregate, events: Iterable[Event]) -> None:
+    for event in events:
+        if type(event) not in RUN_EVENTS:
+            return
+        try:
+            saga.apply(event)
+        except SagafoldError:
+            raise
+        except Exception as error:
+            raise StoreError(
+                f"event {event.originator_version} of workflow {saga.id} does not follow from "
+                f"those before it ({error!r:.200}); run `sagafold verify`"
+            ) from error

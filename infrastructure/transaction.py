@@ -1,0 +1,101 @@
+"""One atomic change to one or more runs, on its way to the store."""
+
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING
+
+from sagafold.domain.aggregate import WorkflowAggregate
+from sagafold.domain.decide.due import Work, due
+from sagafold.domain.events import Event
+from sagafold.domain.fold.run import Phase, Run
+from sagafold.infrastructure import snapshots
+from sagafold.infrastructure.writes import Unit, Write
+from sagafold.projections.rows import Standing, booking_of, progress_of, standing_of
+
+if TYPE_CHECKING:
+    from sagafold.infrastructure.runs import Runs
+
+
+class Transaction:
+    """The domain's `Scene`."""
+
+    def __init__(self, runs: "Runs", now: int) -> None:
+        self.now = now
+        self.sagas: dict[str, WorkflowAggregate] = {}
+        self.events: list[Event] = []
+        """What `seal` collected."""
+        self.attached: Callable[[], None] | None = None
+        self._runs = runs
+        self._seen: dict[str, str] = {}
+
+    def add(self, saga: WorkflowAggregate) -> None:
+        self.sagas[saga.run.id] = saga
+
+    def load(self, run_id: str) -> WorkflowAggregate | None:
+        saga = self.sagas.get(run_id) or self._runs.find(run_id)
+        if saga:
+            self.add(saga)
+        return saga
+
+    def read(self, run_id: str) -> Run | None:
+        saga = self.sagas.get(run_id) or self._runs.find(run_id)
+        return saga.run if saga else None
+
+    def phases(self, run_ids: Collection[str]) -> dict[str, Phase]:
+        stored = [run_id for run_id in run_ids if run_id not in self.sagas]
+        phases: dict[str, Phase] = self._runs.store.phases(stored) if stored else {}
+        phases |= {
+            run_id: self.sagas[run_id].run.phase for run_id in run_ids if run_id in self.sagas
+        }
+        self._seen |= phases
+        return phases
+
+    def seal(self, *, besides: WorkflowAggregate | None = None) -> list[Write]:
+        """A write for each run: its new events, or a check that it has not changed."""
+        writes = []
+        for saga in self.sagas.values():
+            if saga is besides:
+                continue
+            write = self._write(saga, resting=True)
+            if write.events:
+                write.progress, write.standing = progress_of(saga.run), standing_of(saga.run)
+                write.booking = booking_of(saga.run, due(saga.run), self.now)
+            writes.append(write)
+        return writes
+
+    def unit(self) -> Unit:
+        return Unit(self.seal(), self.attached)
+
+    def seal_driven(
+        self,
+        saga: WorkflowAggregate,
+        worker: str,
+        stored: Standing | None,
+        left: list[Work] | None,
+    ) -> Write:
+        """The write for a run that `worker` holds, and lets go of if there is work `left`."""
+        run = saga.run
+        write = self._write(saga, resting=left is not None)
+        write.progress, write.standing, write.writer = progress_of(run), standing_of(run), worker
+        if left is None:
+            write.owner = worker
+            if write.standing == stored:
+                write.standing = None
+        else:
+            write.booking = booking_of(run, left, self.now)
+            write.seen = {other: phase for other, phase in self._seen.items() if other != run.id}
+            write.watches = tuple(
+                other for other in run.watched() if write.seen.get(other, "settled") != "settled"
+            )
+        return write
+
+    def _write(self, saga: WorkflowAggregate, *, resting: bool) -> Write:
+        journal, run_id = self._runs.store.journal, saga.run.id
+        events = saga.collect_events()
+        write = Write(run_id, saga.run.version - len(events))
+        for event in events:
+            write.events.append(journal.seal(event, run_id, saga.hash))
+            saga.hash = event.hash
+        self.events += events
+        if events and snapshots.is_due(saga, resting):
+            write.snapshot = snapshots.take(saga, journal)
+        return write

@@ -1,0 +1,31 @@
+"""From a URL to an open store."""
+
+import re
+from pathlib import Path
+
+from sagafold.domain.errors import StoreError
+from sagafold.infrastructure.sqlite import SQLiteStore
+from sagafold.infrastructure.store import Store
+
+_FORMS = "sqlite:///relative.db, sqlite:////absolute.db, postgresql://... or memory://"
+
+
+def open_store(url: str, *, create: bool = True) -> Store:
+    if url in ("memory://", "sqlite:///:memory:"):
+        return SQLiteStore(None)
+    if url.startswith(("postgresql://", "postgres://")):
+        try:
+            from sagafold.infrastructure.postgres import PostgresStore
+        except ImportError as error:
+            raise StoreError(
+                f"PostgreSQL needs sagafold's `postgres` extra, which is not installed ({error})"
+            ) from error
+        return PostgresStore.from_url(url, create=create)
+    path = url.removeprefix("sqlite:///")
+    if path == url or not path or "\0" in path:
+        # What follows a scheme may be a password.
+        shown = re.sub(r"(?s)(?<=[:=]).*", "...", url) if re.search("@|=", url) else url
+        raise StoreError(f"{shown!r:.200} is not a store URL; use {_FORMS}")
+    if "?" in path:
+        raise StoreError("a SQLite URL is a path and takes no options after '?'")
+    return SQLiteStore(Path(path).expanduser().absolute(), create=create)

@@ -1,0 +1,53 @@
+"""What a store is asked to commit."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct
+
+from sagafold.domain.errors import StoreUnavailable
+from sagafold.infrastructure.journal import Stored
+from sagafold.projections.rows import Booking, Progress, Standing
+
+
+class Write(Struct, gc=False):
+    """One run's share of a commit. With no `progress`, it only checks the run's version."""
+
+    run_id: str
+    expected: int
+    """The run's stored version, or 0 for a new run."""
+    events: list[Stored] = []
+    progress: Progress | None = None
+    standing: Standing | None = None
+    """None where only `progress` has changed and the writer keeps the lease."""
+    booking: Booking = Booking(None, None)
+    """It is ignored while a worker other than `writer` holds the lease."""
+    writer: str | None = None
+    owner: str | None = None
+    """Who holds the lease afterwards."""
+    watches: tuple[str, ...] = ()
+    """The runs whose settling is to wake this one."""
+    seen: dict[str, str] = {}
+    """The phases that the decision rested on. If one has changed, the run is woken at once."""
+    snapshot: bytes | None = None
+
+
+class Unit(Struct):
+    """All of it commits, or none."""
+
+    writes: list[Write]
+    attached: Callable[[], None] | None = None
+    """Writes the host's own events, inside the transaction."""
+    recordings: list[Any] = []
+
+
+class Conflict(Exception):
+    """A run has moved on from the version that a write expected."""
+
+
+class HostConflict(Conflict):
+    """One of the host's aggregates has."""
+
+
+class ConnectionLost(StoreUnavailable):
+    """If a commit was under way, it may have landed. The next call connects again."""

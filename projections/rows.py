@@ -1,0 +1,108 @@
+"""The stored read model: one row a run, for the listing and the work queue.
+
+Rows are never encrypted, so they hold names and numbers only, and none of the users' data.
+"""
+
+from typing import NamedTuple
+
+from sagafold.domain.decide.due import Work
+from sagafold.domain.fold.run import Run
+
+BUSY = ""
+"""`resting_step` while handlers run."""
+
+
+class Progress(NamedTuple):
+    """What every step changes. No index covers it, so a step's write stays small."""
+
+    version: int
+    updated_at: int
+    step: int
+    step_name: str | None
+
+
+class Standing(NamedTuple):
+    """What changes only now and then."""
+
+    name: str
+    definition_version: str | None
+    total_steps: int
+    status: str
+    phase: str
+    compensation: str
+    resting_step: str | None
+    unresolved: int
+    left_standing: int
+    attention: int
+    inert: str | None
+    queue: str
+    priority: int
+    parent: str | None
+    created_at: int
+
+
+def progress_of(run: Run) -> Progress:
+    return Progress(run.version, run.updated_at, run.position, run.step_name)
+
+
+def standing_of(run: Run) -> Standing:
+    plan, ledger = run.plan, run.ledger
+    stuck = run.blocked is not None or (run.outcome == "failed" and not run.unwound)
+    return Standing(
+        plan.name,
+        plan.version,
+        len(plan.steps),
+        run.status.value,
+        run.phase,
+        run.compensation,
+        BUSY if run.executions and run.outcome is None else run.step_name,
+        len(ledger.unresolved),
+        len(ledger.left),
+        int(not run.inert and (stuck or bool(ledger.unresolved))),
+        run.inert,
+        run.queue,
+        run.priority,
+        run.parent,
+        run.created_at,
+    )
+
+
+class Lane(NamedTuple):
+    """What a worker must be to take a run's due work. A bare queue name means any worker."""
+
+    queue: str
+    workflow: str = ""
+    version: str | None = None
+    forward: bool = False
+    needs: tuple[str, ...] = ()
+
+    @property
+    def text(self) -> str:
+        if not (self.needs or self.forward):
+            return self.queue
+        direction = "forward" if self.forward else "back"
+        return "\t".join((self.queue, self.workflow, self.version or "", direction, *self.needs))
+
+    @classmethod
+    def read(cls, text: str) -> "Lane":
+        queue, *rest = text.split("\t")
+        if not rest:
+            return cls(queue)
+        return cls(queue, rest[0], rest[1] or None, rest[2] == "forward", tuple(rest[3:]))
+
+
+class Booking(NamedTuple):
+    """A run's place in the queue: the lane of its due work, and when its next timer fires."""
+
+    lane: str | None
+    wake_at: int | None
+
+
+def booking_of(run: Run, works: list[Work], now: int) -> Booking:
+    ready = [work for work in works if work.at <= now]
+    wake_at = min((work.at for work in works if work.at > now), default=None)
+    if not ready:
+        return Booking(None, wake_at)
+    work = min(ready, key=lambda work: (work.forward, len(work.needs)))
+    lane = Lane(run.queue, run.plan.name, run.plan.version, work.forward, work.needs)
+    return Booking(lane.text, wake_at)
