@@ -1,0 +1,79 @@
+"""sagafold: an event-sourced workflow engine with compensation and rewind."""
+
+from sagafold import events
+from sagafold.api.arguments import workflow_id_for
+from sagafold.domain.definition.builder import Workflow
+from sagafold.domain.definition.handlers import Compensation, StepHandler
+from sagafold.domain.definition.policies import RetryPolicy, Step
+from sagafold.domain.errors import (
+    AmbiguousId,
+    CommandRefused,
+    DecisionRequired,
+    DefinitionError,
+    InvalidArgument,
+    LimitExceeded,
+    PermanentError,
+    ResultTimeout,
+    RetryAfter,
+    SagafoldError,
+    SnapshotNotFound,
+    StateError,
+    StoreError,
+    StoreUnavailable,
+    VersionConflict,
+    WorkflowCancelled,
+    WorkflowFailed,
+    WorkflowNotFound,
+)
+from sagafold.domain.fold.run import Status
+from sagafold.domain.state import END, Limits
+from sagafold.engine import Engine
+from sagafold.infrastructure.clock import Clock
+from sagafold.projections.diff import StateDiff
+from sagafold.projections.effects import Effect
+from sagafold.projections.rewind_plan import RewindPlan
+from sagafold.projections.status import WorkflowStatus
+from sagafold.projections.timeline import TimelineEntry
+from sagafold.worker.context import Context, context
+from sagafold.worker.lease import WorkerInfo
+
+__all__ = [
+    "END",
+    "AmbiguousId",
+    "Clock",
+    "CommandRefused",
+    "Compensation",
+    "Context",
+    "DecisionRequired",
+    "DefinitionError",
+    "Effect",
+    "Engine",
+    "InvalidArgument",
+    "LimitExceeded",
+    "Limits",
+    "PermanentError",
+    "ResultTimeout",
+    "RetryAfter",
+    "RetryPolicy",
+    "RewindPlan",
+    "SagafoldError",
+    "SnapshotNotFound",
+    "StateDiff",
+    "StateError",
+    "Status",
+    "Step",
+    "StepHandler",
+    "StoreError",
+    "StoreUnavailable",
+    "TimelineEntry",
+    "VersionConflict",
+    "WorkerInfo",
+    "Workflow",
+    "WorkflowCancelled",
+    "WorkflowFailed",
+    "WorkflowNotFound",
+    "WorkflowStatus",
+    "context",
+    "events",
+    "workflow_id_for",
+]

@@ -1,0 +1,1 @@
+"""The engine's calls, a file for each group."""

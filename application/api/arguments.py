@@ -1,0 +1,145 @@
+"""Checking what callers pass, and putting it as the domain takes it."""
+
+from datetime import datetime
+from typing import Any, TypedDict
+from uuid import UUID
+
+from pydantic import BaseModel
+
+from sagafold.domain import values
+from sagafold.domain.aggregate import WorkflowAggregate
+from sagafold.domain.decide.ports import Signature
+from sagafold.domain.decide.signals import waits_for
+from sagafold.domain.decide.start import id_for_key, start
+from sagafold.domain.definition.compile import Definition
+from sagafold.domain.definition.handlers import Seconds, check_name, check_seconds
+from sagafold.domain.definition.plan import MODEL
+from sagafold.domain.errors import InvalidArgument, StateError, storable
+from sagafold.domain.fold.run import Run
+from sagafold.domain.moments import after
+from sagafold.domain.state import Limits, as_value, encode_state, refuse_reserved_key
+from sagafold.infrastructure.clock import aware_micros
+from sagafold.worker import models, tracing
+from sagafold.worker.registry import Registry
+
+_LONGEST_TEXT = 4000
+
+
+class Signed(TypedDict, total=False):
+    actor: str | None
+    reason: str | None
+    idempotency_key: str | None
+    """A call repeated with the same key does nothing more."""
+
+
+class CommandOptions(Signed, total=False):
+    expected_version: int | None
+    """Refuse unless the workflow is still at this `version`."""
+    batch: str | None
+
+
+class DispatchOptions(Signed, total=False):
+    queue: str
+    priority: int
+    """Higher goes first."""
+    delay: Seconds | None
+    start_at: datetime | None
+
+
+def check_options(options: Any, known: Any) -> None:
+    if options and (unknown := options.keys() - known.__optional_keys__):
+        raise InvalidArgument(f"unknown argument: {', '.join(sorted(unknown))}")
+
+
+def _text(value: object, what: str) -> str | None:
+    if value is None:
+        return None
+    if not isinstance(value, str | UUID) or len(str(value)) > _LONGEST_TEXT:
+        raise InvalidArgument(f"{what} must be text of at most {_LONGEST_TEXT:,} characters")
+    return storable(str(value))
+
+
+def _key(value: object) -> str | None:
+    if value == "":
+        raise InvalidArgument("idempotency_key must not be empty")
+    return _text(value, "idempotency_key")
+
+
+def signature(options: Any, user: str | None) -> Signature:
+    return {
+        "actor": _text(options.get("actor"), "actor"),
+        "reason": _text(options.get("reason"), "reason"),
+        "key": _key(options.get("idempotency_key")),
+        "batch": _text(options.get("batch"), "batch"),
+        "user": _text(user, "user"),
+    }
+
+
+def workflow_id_for(idempotency_key: str) -> UUID:
+    """The id of the workflow that was, or will be, dispatched with this key."""
+    return id_for_key(_key(idempotency_key or "") or "")
+
+
+def new_run(
+    definition: Definition,
+    state: Any,
+    options: DispatchOptions,
+    *,
+    new_id: UUID,
+    limits: Limits,
+    now: int,
+    user: str | None = None,
+) -> WorkflowAggregate:
+    check_options(options, DispatchOptions)
+    given = {} if state is None else state
+    if model := definition.bindings.get(MODEL):
+        encoded = models.encode_update(model.target, None, given, "state", limits)
+    else:
+        encoded = encode_state(given, "state", limits)
+    by, priority = signature(options, user), options.get("priority", 0)
+    if type(priority) is not int or abs(priority) >= 2**31:
+        raise InvalidArgument(f"priority must be a whole number of 32 bits, not {priority!r}")
+    return start(
+        id_for_key(by["key"]) if by["key"] else new_id,
+        definition.plan,
+        encoded,
+        limits,
+        now,
+        queue=check_name(options.get("queue", "default"), "a queue's name", InvalidArgument),
+        priority=priority,
+        not_before=_not_before(options.get("delay"), options.get("start_at"), now),
+        trace=tracing.current_trace(),
+        **by,
+    )
+
+
+def _not_before(delay: Seconds | None, start_at: datetime | None, now: int) -> int:
+    if delay is not None and start_at is not None:
+        raise InvalidArgument("give delay= or start_at=, not both")
+    if delay is not None:
+        return after(now, check_seconds(delay, "delay", InvalidArgument))
+    return 0 if start_at is None else aware_micros(start_at, "start_at")
+
+
+def encode_payload(run: Run, name: str, payload: Any, registry: Registry) -> bytes:
+    """A sender that has the wait's model validates here; for one that has not, the worker does."""
+    check_name(name, "a signal's name", InvalidArgument)
+    refuse_reserved_key(payload, "the payload")
+    plan, refusals = run.plan, []
+    for step in waits_for(run, name):
+        found = step.payload_model and registry.find(plan.name, plan.version, step.payload_model)
+        if not found:
+            break
+        try:
+            encoded = models.encode_update(found.target, None, payload, "the payload", run.limits)
+            return as_value(encoded)
+        except StateError as refusal:
+            refusals.append(refusal)
+    else:
+        if refusals:
+            raise refusals[0]
+    if isinstance(payload, BaseModel):
+        return as_value(
+            models.encode_update(type(payload), None, payload, "the payload", run.limits)
+        )
+    return values.encode(payload, "the payload", run.limits.max_depth)

@@ -1,0 +1,7 @@
+"""Proving, exporting and retiring history."""
+
+from sagafold.api.core import EngineCore
+
+
+class Keeping(EngineCore):
+    pass

@@ -1,0 +1,7 @@
+"""Reading across workflows."""
+
+from sagafold.api.core import EngineCore
+
+
+class Listing(EngineCore):
+    pass

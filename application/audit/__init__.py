@@ -1,0 +1,1 @@
+"""Proving, exporting and retiring history."""

@@ -1,0 +1,1 @@
+"""The worker: it claims runs, runs their handlers, and records what those did."""

@@ -1,0 +1,85 @@
+"""What a running handler can know and do beyond its state."""
+
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+from uuid import UUID
+
+from sagafold.domain import values
+from sagafold.domain.definition.kinds import cost
+from sagafold.domain.errors import InvalidArgument, SagafoldError
+
+if TYPE_CHECKING:
+    from sagafold.worker.job import Job
+
+current_job: ContextVar["Job | None"] = ContextVar("sagafold_job", default=None)
+
+
+class Context:
+    def __init__(self, job: "Job") -> None:
+        self._job = job
+
+    @property
+    def workflow_id(self) -> UUID:
+        return self._job.workflow_id
+
+    @property
+    def step(self) -> str:
+        """The name of the step or branch that is being run or undone."""
+        return self._job.execution.name
+
+    @property
+    def step_index(self) -> int:
+        return self._job.execution.step
+
+    @property
+    def attempt(self) -> int:
+        """Counted from 1. A run after a crash repeats the number."""
+        return self._job.attempt
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same for every attempt of this execution, and after a crash."""
+        return self._job.key
+
+    @property
+    def step_idempotency_key(self) -> str | None:
+        """In an undo, the key that the step being undone ran under."""
+        return self._job.step_key
+
+    @property
+    def cancelled(self) -> bool:
+        """The workflow has no more use for this attempt's result. Never true in an undo."""
+        return self._job.cancelled
+
+    @property
+    def checkpoint(self) -> Any:
+        """What this execution last gave to `progress`, in this attempt or an earlier one."""
+        text = self._job.checkpoint
+        return None if text is None else values.decode(text)
+
+    def progress(self, checkpoint: Any) -> None:
+        """Record how far the step has got.
+
+        A plain handler waits until that is durable. A coroutine goes on at once.
+        """
+        job = self._job
+        text = values.encode(checkpoint, "the checkpoint", job.limits.max_depth)
+        job.limits.check_size(len(text), "the checkpoint")
+        job.checkpoint = text
+        job.desk.note_progress(job, text)
+
+    def spend(self, units: float) -> None:
+        """Count `units` against the workflow's `max_cost`."""
+        self._job.cost += cost(units, InvalidArgument)
+
+    def save(self, *aggregates: Any) -> None:
+        """Commit the host's aggregates with this execution's result, or not at all."""
+        self._job.desk.collect_saves(self._job, aggregates)
+
+
+def context() -> Context:
+    """The context of the handler that is running here."""
+    job = current_job.get()
+    if job is None:
+        raise SagafoldError("context() works only inside a step, an undo or a hook")
+    return Context(job)

@@ -1,0 +1,98 @@
+"""A worker's one lease, which covers every run it holds."""
+
+import os
+import socket
+import time
+from dataclasses import dataclass
+from datetime import datetime
+
+import msgspec
+
+from sagafold.domain.moments import SECOND, to_datetime
+from sagafold.infrastructure.queue import Queue
+from sagafold.infrastructure.runs import Runs
+from sagafold.worker.registry import Registry
+from sagafold.worker.settings import Settings
+
+
+@dataclass(frozen=True)
+class WorkerInfo:
+    id: str
+    host: str
+    pid: int
+    build: str | None
+    queues: list[str] | None
+    """None for all queues."""
+    concurrency: int
+    handlers: dict[str, list[str]]
+    runs: int
+    lease_expires_at: datetime
+
+
+def live_workers(runs: Runs) -> list[WorkerInfo]:
+    return [
+        WorkerInfo(
+            id=worker,
+            runs=held,
+            lease_expires_at=to_datetime(expires),
+            **msgspec.json.decode(profile),
+        )
+        for worker, expires, profile, held in Queue(runs.store).live_workers(runs.clock.micros())
+    ]
+
+
+class Lease:
+    def __init__(self, runs: Runs, queue: Queue, registry: Registry, settings: Settings) -> None:
+        self._queue, self._registry, self._settings = queue, registry, settings
+        self._clock, self._real_time = runs.clock, runs.store.has_clock
+        self._length = round(settings.lease_seconds * SECOND)
+        self._renewed: int | None = None
+        self._advertised = -1
+        self._wary_until = 0
+
+    def _now(self) -> int:
+        return time.monotonic_ns() // 1000 if self._real_time else self._clock.micros()
+
+    def keep(self) -> None:
+        """Renew it once a third has gone."""
+        began, revision = self._now(), self._registry.revision
+        known = self._renewed is not None and revision == self._advertised
+        if known and 0 <= began - (self._renewed or 0) < self._length // 3:
+            return
+        worker, now = self._settings.worker_id, self._clock.micros()
+        if not (known and self._queue.renew(worker, now, self._length, None)):
+            self._queue.renew(worker, now, self._length, self._profile())
+        self._renewed, self._advertised = began, revision
+        self.note_wait(began)
+
+    def start_wait(self) -> int:
+        return self._now()
+
+    def note_wait(self, began: int) -> None:
+        if self._now() - began > self._length // 3:
+            self.note_outage()
+
+    def note_outage(self) -> None:
+        """What kept this worker from the store kept the others from renewing, too."""
+        self._wary_until = self._now() + self._length // 2
+
+    @property
+    def may_reap(self) -> bool:
+        return self._now() >= self._wary_until
+
+    def give_up(self) -> None:
+        if self._renewed is not None:
+            self._renewed = None
+            self._queue.retire(self._settings.worker_id)
+
+    def _profile(self) -> str:
+        settings = self._settings
+        profile = {
+            "host": socket.gethostname(),
+            "pid": os.getpid(),
+            "build": settings.build,
+            "queues": settings.queues and sorted(settings.queues),
+            "concurrency": settings.threads,
+            "handlers": self._registry.handlers(),
+        }
+        return msgspec.json.encode(profile).decode()

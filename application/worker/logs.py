@@ -1,0 +1,41 @@
+"""The engine's log. Every record has `workflow_id` and `step`, None where they do not apply."""
+
+import logging
+
+from sagafold.domain import events as ev
+from sagafold.infrastructure.transaction import Transaction
+
+logger = logging.getLogger("sagafold")
+logger.addHandler(logging.NullHandler())
+
+_TROUBLE = (ev.AttemptFailed, ev.WorkflowFailed, ev.LateResultRecorded)
+_NEWS = (ev.Commanded, ev.WorkflowCompleted, ev.Compensated)
+
+
+def log(
+    level: int,
+    message: str,
+    workflow_id: str | None = None,
+    step: str | None = None,
+    exception: BaseException | None = None,
+) -> None:
+    extra = {"workflow_id": workflow_id, "step": step}
+    logger.log(level, "%s", message, extra=extra, exc_info=exception)
+
+
+def log_events(transaction: Transaction) -> None:
+    least = logger.getEffectiveLevel()
+    for event in transaction.events:
+        if isinstance(event, _TROUBLE):
+            level = logging.WARNING
+        elif least > logging.INFO:
+            continue
+        else:
+            level = logging.INFO if isinstance(event, _NEWS) else logging.DEBUG
+        if level >= least:
+            run = transaction.sagas[str(event.originator_id)].run
+            index, steps = getattr(event, "step", run.position), run.plan.steps
+            step = steps[index].name if 0 <= index < len(steps) else None
+            error = getattr(event, "error", None)
+            words = [run.plan.name, run.id, event.NAME, step, error and repr(error)]
+            log(level, " ".join(filter(None, words)), run.id, step)

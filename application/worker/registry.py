@@ -1,0 +1,129 @@
+"""The code that a process has, found by workflow name and handler name."""
+
+import re
+from typing import Any
+
+from sagafold.domain import values
+from sagafold.domain.definition.builder import Workflow
+from sagafold.domain.definition.compile import Definition
+from sagafold.domain.definition.handlers import Binding
+from sagafold.domain.definition.plan import MODEL, Plan, StepPlan
+from sagafold.domain.errors import DefinitionError, StateError, describe
+from sagafold.domain.fold.run import Run
+from sagafold.domain.state import State, decode_state
+from sagafold.worker import models
+
+
+class Registry:
+    """Also the domain's `Code`."""
+
+    def __init__(self) -> None:
+        self._versions: dict[str, dict[str | None, Definition]] = {}
+        self.revision = 0
+
+    def register(self, workflow: Workflow[Any], *, replace: bool = True) -> Definition:
+        """A definition replaces an earlier one of its name and version: that is how a fix lands."""
+        if not isinstance(workflow, Workflow):
+            raise DefinitionError(f"expected a Workflow, not {workflow!r:.80}")
+        definition = workflow.definition
+        plan = definition.plan
+        if self._versions.get(plan.name, {}).get(plan.version) is not definition:
+            family = _family(definition, {})
+            for (name, version), member in family.items():
+                earlier = self._versions.get(name, {}).get(version)
+                if earlier and not replace:
+                    _require_same(earlier, member)
+            for (name, version), member in family.items():
+                self._versions[name] = self._versions.get(name, {}) | {version: member}
+            self.revision += 1
+        return definition
+
+    def newest(self, name: str) -> Definition | None:
+        versions = self._newest_first(name)
+        return versions[0] if versions else None
+
+    def _newest_first(self, name: str) -> list[Definition]:
+        return sorted(self._versions.get(name, {}).values(), key=_version_order, reverse=True)
+
+    def find(self, name: str, version: str | None, handler: str) -> Binding | None:
+        """From the run's own version if that is here, and else from the newest that has it."""
+        versions = self._versions.get(name)
+        if versions is None:
+            return None
+        own = versions.get(version)
+        if own and (binding := own.bindings.get(handler)):
+            return binding
+        others = (definition.bindings.get(handler) for definition in self._newest_first(name))
+        return next(filter(None, others), None)
+
+    def binding(self, plan: Plan, handler: str) -> Binding:
+        binding = self.find(plan.name, plan.version, handler)
+        if binding is None:
+            raise StateError(f"{plan.name!r} has no handler {handler!r} here")
+        return binding
+
+    def model(self, plan: Plan) -> models.Model | None:
+        binding = self.find(plan.name, plan.version, MODEL) if plan.has_model else None
+        return binding.target if binding else None
+
+    def handlers(self) -> dict[str, list[str]]:
+        return {
+            name: sorted({handler for known in versions.values() for handler in known.bindings})
+            for name, versions in list(self._versions.items())
+        }
+
+    def test(self, run: Run, condition: str) -> bool:
+        return bool(self._call(run, condition, self._state(run)))
+
+    def matches(self, run: Run, step: StepPlan, payload: bytes) -> bool:
+        value = values.decode(payload)
+        if step.payload_model:
+            model = self.binding(run.plan, step.payload_model).target
+            value = models.validate(model, value, "the payload", stored=True)
+        return step.match is None or bool(self._call(run, step.match, self._state(run), value))
+
+    def reduce(self, run: Run, reducer: str, results: bytes) -> bytes:
+        value = self._call(run, reducer, values.decode(results))
+        return models.encode_part(value, "the reducer's result", run.limits, run.plan.has_model)
+
+    def conform(self, run: Run, changes: State) -> State:
+        model = self.binding(run.plan, MODEL).target
+        return models.conform(model, run.history.state, changes, run.limits)
+
+    def _state(self, run: Run) -> Any:
+        model, state = self.model(run.plan), run.history.state
+        return models.read(model, state) if model else decode_state(state)
+
+    def _call(self, run: Run, name: str, *arguments: Any) -> Any:
+        binding = self.binding(run.plan, name)
+        try:
+            return binding.function()(*arguments)
+        except BaseException as error:
+            raise StateError(f"{name} raised {describe(error)}") from error
+
+
+def _family(
+    definition: Definition, found: dict[tuple[str, str | None], Definition]
+) -> dict[tuple[str, str | None], Definition]:
+    earlier = found.setdefault((definition.plan.name, definition.plan.version), definition)
+    _require_same(earlier, definition)
+    for child in definition.children:
+        _family(child, found)
+    return found
+
+
+def _require_same(earlier: Definition, later: Definition) -> None:
+    """Two definitions may share a name and version if they agree on what each handler is."""
+    if earlier is not later and earlier.bindings != later.bindings:
+        raise DefinitionError(
+            f"two different workflows are named {later.plan.name!r}, and runs find their code by "
+            "name; rename one, or give them different version="
+        )
+
+
+def _version_order(definition: Definition) -> list[tuple[int, str]]:
+    """Numbers in a version count as numbers, so 1.10 is newer than 1.9."""
+    pieces = re.findall(r"[0-9]+|[^0-9]+", definition.plan.version or "")
+    return [
+        (int(piece), "") if piece.isascii() and piece.isdigit() else (-1, piece) for piece in pieces
+    ]

@@ -1,0 +1,21 @@
+"""How a worker is set up."""
+
+from dataclasses import dataclass
+
+DEFAULT_THREADS = 32
+DEFAULT_COROUTINES = 1024
+DEFAULT_LEASE_SECONDS = 15.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    worker_id: str
+    concurrency: int | None = None
+    """All handlers together. Left out, plain ones and coroutines each have their own default."""
+    lease_seconds: float = DEFAULT_LEASE_SECONDS
+    queues: frozenset[str] | None = None
+    build: str | None = None
+
+    @property
+    def threads(self) -> int:
+        return self.concurrency or DEFAULT_THREADS

@@ -1,0 +1,186 @@
+"""Running a worker on threads.
+
+Any pool thread runs jobs or takes the worker's turn, whichever is waiting. So a single run goes
+handler, commit, handler on one thread, with no hand-off. A thread that leaves work behind rouses
+one more. If handlers are quick it never gets the GIL in time, and their results share a commit;
+if they block, it does, and they run at once.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any
+
+from sagafold.domain.decide.results import Report
+from sagafold.domain.moments import SECOND
+from sagafold.worker.job import Job
+from sagafold.worker.worker import Worker
+
+if TYPE_CHECKING:
+    from sagafold.worker.loops import Loops
+
+POLL_SECONDS = 0.05
+_OUTAGE_SECONDS = 0.25
+_IDLE_SECONDS = 5.0
+
+
+class Threads:
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._mutex = threading.Lock()
+        self._jobs: deque[Job] = deque()
+        self._parked: list[threading.Lock] = []
+        self._rousing = self._turn_wanted = self._closed = False
+        self._turning = 0
+        """The thread that is taking a turn."""
+        self._ticker: threading.Thread | None = None
+        self._tick_now = threading.Event()
+        self._tick_at = 0
+        self._loops: Loops | None = None
+
+    @property
+    def loops(self) -> "Loops":
+        from sagafold.worker.loops import Loops  # asyncio is slow to import.
+
+        with self._mutex:
+            self._loops = self._loops or Loops()
+            return self._loops
+
+    def start(self, jobs: list[Job]) -> None:
+        for job in jobs:
+            if job.binding.is_async:
+                self.loops.start(job, self._deliver_from_loop)
+            else:
+                self._jobs.append(job)
+        with self._mutex:
+            self._keep_ticking()
+            if self._jobs and self._turning != threading.get_ident():
+                self._rouse()
+
+    def wake(self) -> None:
+        with self._mutex:
+            self._turn_wanted = True
+            self._keep_ticking()
+            if not self._turning:
+                self._rouse()
+
+    def wait(self, future: Future[Any], timeout: float | None) -> bool:
+        try:
+            future.exception(timeout)
+        except TimeoutError:
+            return False
+        return True
+
+    def close(self) -> None:
+        with self._mutex:
+            self._closed = True
+            while self._parked:
+                self._parked.pop().release()
+        self._tick_now.set()
+        if self._loops:
+            self._loops.close()
+
+    def _deliver_from_loop(self, job: Job, report: Report) -> None:
+        self._worker.deliver(job, report)
+        self.wake()
+
+    def _rouse(self) -> None:
+        if self._rousing or self._closed:
+            return
+        self._rousing = True
+        if self._parked:
+            self._parked.pop().release()
+        else:
+            _spawn(self._work, "sagafold")
+
+    def _work(self) -> None:
+        bed = threading.Lock()
+        bed.acquire()
+        roused = True
+        while True:
+            job, turn = None, False
+            with self._mutex:
+                self._rousing &= not roused
+                if self._closed:
+                    return
+                turn_free = self._turn_wanted and not self._turning
+                if self._jobs:
+                    job = self._jobs.popleft()
+                    if self._jobs or turn_free:
+                        self._rouse()
+                elif turn_free:
+                    self._turn_wanted, self._turning, turn = False, threading.get_ident(), True
+                else:
+                    self._parked.append(bed)
+            roused = not (job or turn)
+            if job:
+                self._worker.deliver(job, job.run(self._await))
+                self._turn_wanted = True
+            elif turn:
+                self._take_turn()
+            elif not bed.acquire(timeout=_IDLE_SECONDS):
+                with self._mutex:
+                    if bed in self._parked:
+                        self._parked.remove(bed)
+                        return
+                bed.acquire()
+
+    def _await(self, awaitable: Any) -> Any:
+        return self.loops.wait(awaitable)
+
+    def _take_turn(self) -> None:
+        more = False
+        try:
+            more = self._worker.turn()
+        finally:
+            with self._mutex:
+                self._turning = 0
+                self._turn_wanted |= more
+        timer = self._worker.next_timer
+        if timer is not None and timer < self._tick_at:
+            self._tick_now.set()
+
+    def _keep_ticking(self) -> None:
+        if self._ticker is None and not self._closed:
+            self._ticker = _spawn(self._tick, "sagafold-ticker")
+
+    def _tick(self) -> None:
+        """Turns that nothing else asks for: to look at the queue, renew the lease, fire timers."""
+        worker, idle_for = self._worker, 0.0
+        stop_listening: Callable[[], None] | None = None
+        while True:
+            now, timer = worker.now(), worker.next_timer
+            pause = min(POLL_SECONDS, worker.settings.lease_seconds / 4)
+            if worker.in_outage:
+                pause = _OUTAGE_SECONDS
+            elif timer is not None and worker.runs.clock.runs_by_itself:
+                pause = min(pause, max(timer - now, 1000) / SECOND)
+            self._tick_at = now + int(pause * SECOND)
+            if self._tick_now.wait(pause) and not self._closed:
+                self._tick_now.clear()
+                continue
+            with self._mutex:
+                idle_for = 0.0 if worker.is_active else idle_for + pause
+                if self._closed or (idle_for > 1 and not self._turn_wanted):
+                    self._ticker = None
+                    break
+                take = not (idle_for or self._turning)
+                if take:
+                    self._turning = threading.get_ident()
+            if worker.serves_all and stop_listening is None:
+                stop_listening = worker.runs.store.listen(worker.nudge)
+            worker.look()
+            if take:
+                self._take_turn()
+                with self._mutex:
+                    if self._jobs or self._turn_wanted:
+                        self._rouse()
+        if stop_listening:
+            stop_listening()
+
+
+def _spawn(target: Callable[[], None], name: str) -> threading.Thread:
+    thread = threading.Thread(target=target, name=name, daemon=True)
+    thread.start()
+    return thread

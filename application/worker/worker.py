@@ -1,0 +1,335 @@
+"""The worker. It has no thread of its own: a `Runner` calls `turn` and runs the jobs."""
+
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, InvalidStateError
+from contextlib import contextmanager, suppress
+from typing import Any, Protocol
+
+from sagafold.domain.aggregate import WorkflowAggregate
+from sagafold.domain.decide.results import Report
+from sagafold.domain.errors import SagafoldError, StoreUnavailable
+from sagafold.infrastructure.queue import Queue, Survey
+from sagafold.infrastructure.runs import Runs
+from sagafold.infrastructure.transaction import Transaction
+from sagafold.projections.rows import Lane
+from sagafold.worker.crew import Crew
+from sagafold.worker.driver import Checkpoint, Driver, tell_jobs
+from sagafold.worker.job import Job
+from sagafold.worker.lease import Lease
+from sagafold.worker.logs import log
+from sagafold.worker.registry import Registry
+from sagafold.worker.settings import Settings
+
+
+class Runner(Protocol):
+    """Where jobs run and turns are taken: on threads, or one at a time in a simulation."""
+
+    def start(self, jobs: list[Job]) -> None:
+        """Run each job, and pass its report to `Worker.deliver`."""
+
+    def wake(self) -> None:
+        """Take a turn soon."""
+
+    def wait(self, future: Future[Any], timeout: float | None) -> bool:
+        """Keep the worker going until `future` is done. False if it is not."""
+
+    def close(self) -> None: ...
+
+
+class Worker:
+    def __init__(
+        self,
+        runs: Runs,
+        registry: Registry,
+        settings: Settings,
+        make_runner: Callable[["Worker"], Runner],
+    ) -> None:
+        self.settings, self.runs, self.now = settings, runs, runs.clock.micros
+        self.collect_saves: Callable[[Job, tuple[Any, ...]], None] = _no_host
+        self.runner = make_runner(self)
+        self.in_outage = False
+        self._queue = Queue(runs.store)
+        self._lease = Lease(runs, self._queue, registry, settings)
+        self._crew = Crew(self, registry, settings)
+        self._driver = Driver(runs, self._queue, self._crew, self.runner.start, self._fault)
+        self._turning = threading.RLock()
+        self._in_turn: int | None = None
+        self._inbox: deque[tuple[Job, Report | Checkpoint]] = deque()
+        self._idle_requests: deque[Future[None]] = deque()
+        self._idle_waiters: list[Future[None]] = []
+        self._patrons: dict[Future[Any], str | None] = {}
+        self._lanes: list[str] = []
+        self._next_timer: int | None = None
+        self._look = True
+        runs.listeners.append(self._on_commit)
+
+    # Called from any thread
+
+    def serve(self, patron: Future[Any], run_id: str | None = None) -> None:
+        """Take work until `dismiss`: all work, or only what `run_id` needs. A fault in a run
+        is set on `patron`."""
+        self._patrons[patron] = run_id
+
+    def dismiss(self, patron: Future[Any]) -> None:
+        self._patrons.pop(patron, None)
+        if self._driver.drives:
+            self.runner.wake()
+
+    def dismiss_all(self) -> None:
+        for patron in list(self._patrons):
+            self.dismiss(patron)
+            with suppress(InvalidStateError):
+                patron.set_exception(SagafoldError("the engine was closed"))
+
+    @contextmanager
+    def serving(self, patron: Future[Any], run_id: str | None = None) -> Iterator[None]:
+        self.serve(patron, run_id)
+        try:
+            yield
+        finally:
+            self.dismiss(patron)
+
+    def when_idle(self, future: Future[None]) -> Future[None]:
+        """Complete `future` once the worker holds nothing, and has found nothing more to take."""
+        self._idle_requests.append(future)
+        self.runner.wake()
+        return future
+
+    def deliver(self, job: Job, report: Report) -> None:
+        """The caller sees to it that a turn follows."""
+        if job.exception:
+            message = f"{job.workflow} {job.run_id} {job.execution.name} raised"
+            log(logging.INFO, message, job.run_id, job.execution.name, job.exception)
+            job.exception = None
+        self._inbox.append((job, report))
+
+    def note_progress(self, job: Job, checkpoint: bytes) -> None:
+        recorded: Future[None] = Future()
+        self._inbox.append((job, Checkpoint(checkpoint, recorded)))
+        self.runner.wake()
+        if not job.on_loop:
+            self.runner.wait(recorded, None)
+
+    def look(self) -> None:
+        """Have the next turn look at the queue."""
+        self._look = True
+
+    def nudge(self) -> None:
+        self._look = True
+        if self.is_active:
+            self.runner.wake()
+
+    @property
+    def is_active(self) -> bool:
+        waiters = self._idle_requests or self._idle_waiters
+        return bool(self._patrons or self._driver.drives or self._inbox or waiters)
+
+    @property
+    def next_timer(self) -> int | None:
+        timers = (self._next_timer if self._patrons else None, self._driver.next_wake)
+        return min((at for at in timers if at is not None), default=None)
+
+    def begin(self, saga: WorkflowAggregate, *, insist: bool) -> bool:
+        """Store a new run with its first step already started, if that jumps no queue."""
+        if not insist and not (self.serves_all and self._serves_queue(saga.run.queue)):
+            return False
+        if not self._turning.acquire(blocking=insist and not self.in_outage):
+            return False
+        try:
+            if not insist and (self._look or self._lanes or self._room(False) <= 0):
+                return False
+            self._in_turn = threading.get_ident()
+            self._crew.accepting = True
+            self._lease.keep()
+            if insist:
+                self._crew.holds = self._queue.holds()
+            self._driver.begin(saga)
+        finally:
+            self._in_turn = None
+            self._turning.release()
+        if not self._driver.drives.get(saga.run.id) or self._driver.hungry:
+            self.runner.wake()
+        return True
+
+    def retire(self) -> None:
+        """Leave the list of live workers, until there is work again."""
+        with self._turning, suppress(StoreUnavailable):
+            if not self.is_active:
+                self._lease.give_up()
+
+    def close(self) -> None:
+        self.runner.close()
+        self.retire()
+
+    def _on_commit(self, transaction: Transaction) -> None:
+        if self._in_turn == threading.get_ident() and len(transaction.sagas) == 1:
+            return
+        for run_id, saga in transaction.sagas.items():
+            if drive := self._driver.drives.get(run_id):
+                tell_jobs(drive, saga.run)
+        if self._in_turn != threading.get_ident():
+            self.nudge()
+
+    # One turn
+
+    def turn(self) -> bool:
+        """Record what has been delivered, and start what is due. True if there is more to do."""
+        with self._turning:
+            self._in_turn = threading.get_ident()
+            began = self._lease.start_wait()
+            try:
+                more = self._turn()
+            except StoreUnavailable as error:
+                self._lease.note_outage()
+                if not self.in_outage:
+                    log(logging.WARNING, f"waiting for the store: {error}")
+                self.in_outage, self._look = True, True
+                return False
+            except Exception as error:
+                log(logging.ERROR, f"the worker cannot use its store: {error!r}", exception=error)
+                self.in_outage = True
+                self._fault(None, error)
+                return False
+            finally:
+                self._in_turn = None
+            self._lease.note_wait(began)
+            self.in_outage = False
+            return more
+
+    def _turn(self) -> bool:
+        driver, crew = self._driver, self._crew
+        while self._idle_requests:
+            self._idle_waiters.append(self._idle_requests.popleft())
+            self._look = True
+        driver.flush()
+        crew.accepting = bool(self._patrons)
+        if not crew.accepting:
+            driver.dirty |= {d.id: d for d in driver.drives.values() if d.owned and not d.jobs}
+        while self._inbox:
+            job, message = self._inbox.popleft()
+            driver.touch(job.run_id).mail.append((job, message))
+            if isinstance(message, Report):
+                crew.release(job)
+        now = self.now()
+        if self._patrons or driver.drives:
+            self._lease.keep()
+            timer_due = self._patrons and self._next_timer is not None and self._next_timer <= now
+            if self._look or timer_due or (driver.made_work and self._patrons):
+                self._survey(now)
+        driver.wake_timers(now)
+        if self._lanes and crew.accepting:
+            self._claim()
+        driver.drive()
+        if driver.dirty or (driver.freed_slots and driver.hungry):
+            return True
+        if self._patrons and (driver.made_work or self._can_claim()):
+            return True
+        if self._idle_waiters and not driver.drives:
+            self._tell_idle()
+        return False
+
+    def _tell_idle(self) -> None:
+        waiters, self._idle_waiters = self._idle_waiters, []
+        for waiter in waiters:
+            with suppress(InvalidStateError):
+                waiter.set_result(None)
+
+    def _survey(self, now: int) -> None:
+        self._look = self._driver.made_work = False
+        queue, worker = self._queue, self.settings.worker_id
+        survey = queue.survey(worker, now)
+        if self._patrons:
+            reap = bool(survey.lapsed) and self._lease.may_reap
+            fire = survey.next_timer is not None and survey.next_timer <= now
+            if reap:
+                queue.reap(now)
+            if fire:
+                queue.fire_timers(now)
+            if reap or fire:
+                survey = queue.survey(worker, now)
+        if survey.holds != self._crew.holds:
+            self._crew.holds = survey.holds
+            self._driver.dirty |= self._driver.drives
+        self._next_timer = survey.next_timer
+        self._lanes = [text for text in survey.lanes if self._pool_for(text) is not None]
+        self._reconcile(survey)
+
+    def _reconcile(self, survey: Survey) -> None:
+        """Notice lost leases, and what others have appended to the runs held here."""
+        driver = self._driver
+        for drive in driver.drives.values():
+            if drive.owned and drive.id not in survey.owned:
+                log(logging.WARNING, f"lost the lease on workflow {drive.id}", drive.id)
+                drive.owned, drive.saga = False, None
+                driver.dirty[drive.id] = drive
+        for run_id, version in survey.owned.items():
+            held = driver.drives.get(run_id)
+            if held and held.owned and held.saga and held.saga.version != version:
+                saga, held.saga, held.standing = held.saga, None, None
+                driver.touch(run_id)
+                self.runs.catch_up(saga)
+                held.saga = saga
+            elif held is None or not held.owned:
+                driver.touch(run_id).owned = True
+
+    @property
+    def serves_all(self) -> bool:
+        return None in list(self._patrons.values())
+
+    def _serves_queue(self, queue: str) -> bool:
+        return self.settings.queues is None or queue in self.settings.queues
+
+    def _roots(self) -> list[str]:
+        return [run_id for run_id in list(self._patrons.values()) if run_id]
+
+    def _pool_for(self, text: str) -> bool | None:
+        lane = Lane.read(text)
+        wanted = self._serves_queue(lane.queue) or self._roots()
+        return self._crew.serves(lane) if wanted else None
+
+    def _room(self, is_async: bool) -> int:
+        """Free slots, less one for each run held here that is about to want one."""
+        waiting = (self._driver.dirty | self._driver.hungry).values()
+        needy = sum(len(drive.jobs) <= len(drive.mail) for drive in waiting)
+        return self._crew.free(is_async) - needy
+
+    def _can_claim(self) -> bool:
+        pools = {self._pool_for(lane) for lane in self._lanes} - {None}
+        return any(self._room(bool(pool)) > 0 for pool in pools)
+
+    def _claim(self) -> None:
+        for pool in (False, True):
+            lanes = [lane for lane in self._lanes if self._pool_for(lane) is pool]
+            if lanes and (room := self._room(pool)) > 0:
+                taken = self._take(lanes, room)
+                if len(taken) < room:
+                    self._lanes = [lane for lane in self._lanes if lane not in lanes]
+                for run_id in taken:
+                    drive = self._driver.touch(run_id)
+                    drive.owned, drive.saga = True, None
+                for run_id, saga in self.runs.get_short(taken).items():
+                    self._driver.drives[run_id].saga = saga
+
+    def _take(self, lanes: list[str], room: int) -> dict[str, int]:
+        queue, worker, roots = self._queue, self.settings.worker_id, self._roots()
+        taken = queue.claim_under(worker, roots, lanes, room) if roots else {}
+        served = [lane for lane in lanes if self._serves_queue(Lane.read(lane).queue)]
+        if served and len(taken) < room and self.serves_all:
+            taken |= queue.claim(worker, served, room - len(taken))
+        return taken
+
+    def _fault(self, run_id: str | None, error: Exception) -> None:
+        waiting = [*list(self._patrons), *self._idle_waiters]
+        for patron in waiting:
+            concerned = run_id is None or self._patrons.get(patron) in (None, run_id)
+            if concerned:
+                with suppress(InvalidStateError):
+                    patron.set_exception(error)
+        self._idle_waiters = [waiter for waiter in self._idle_waiters if not waiter.done()]
+
+
+def _no_host(job: Job, aggregates: tuple[Any, ...]) -> None:
+    raise SagafoldError("context().save needs an engine that was opened on a host application")

@@ -1,0 +1,104 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from sagafold import Engine
+from sagafold.testing import ManualClock
+from tests.support import postgres
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.register_profile("random", settings.get_profile("seeded"), derandomize=False)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.skipped and os.environ.get("SAGAFOLD_NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"no test may be skipped: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def _no_ambient_store(monkeypatch):
+    monkeypatch.delenv("SAGAFOLD_DB", raising=False)
+
+
+@pytest.fixture(scope="session")
+def postgres_binaries():
+    binaries = postgres.find_binaries()
+    if binaries is None:
+        pytest.skip("PostgreSQL's initdb is not installed")
+    return binaries
+
+
+@pytest.fixture(scope="session")
+def postgres_server_url(request):
+    if url := os.environ.get("SAGAFOLD_TEST_POSTGRES"):
+        yield url
+    elif postgres.find_binaries() is None:
+        pytest.skip("PostgreSQL's initdb is not installed, and SAGAFOLD_TEST_POSTGRES is not set")
+    else:
+        with postgres.Server(postgres.find_binaries()) as server:
+            yield server.url
+
+
+@pytest.fixture
+def postgres_url(postgres_server_url):
+    url, schema = postgres.fresh_schema(postgres_server_url)
+    yield url
+    postgres.drop_schema(postgres_server_url, schema)
+
+
+@pytest.fixture
+def sqlite_url(tmp_path):
+    return f"sqlite:///{tmp_path / 'store.db'}"
+
+
+@pytest.fixture
+def memory_url():
+    return "memory://"
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def durable_url(request):
+    """An empty store that several engines or processes can share."""
+    return request.getfixturevalue(f"{request.param}_url")
+
+
+@pytest.fixture(params=["memory", "sqlite", "postgres"])
+def url(request):
+    """An empty store, of each kind in turn."""
+    return request.getfixturevalue(f"{request.param}_url")
+
+
+@pytest.fixture
+def clock():
+    return ManualClock()
+
+
+@pytest.fixture
+def open_engine(clock):
+    """Opens engines on the test's clock, and closes them afterwards."""
+    opened = []
+
+    def open_one(store="memory://", workflows=(), **options):
+        opened.append(Engine(store, workflows, **{"clock": clock, **options}))
+        return opened[-1]
+
+    yield open_one
+    for engine in opened:
+        engine.close()
+
+
+@pytest.fixture
+def engine(url, open_engine):
+    """An engine on each kind of store in turn."""
+    return open_engine(url)
