@@ -1,0 +1,58 @@
+"""Running one command line, and turning whatever goes wrong into one line."""
+
+import os
+import re
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+import typer
+
+from sagafold.cli.app import app
+from sagafold.cli.invocation import invoked
+from sagafold.cli.output import warn
+from sagafold.domain.errors import SagafoldError
+
+# Each registers its commands as it is imported, and `--help` lists them in this order.
+_COMMAND_MODULES = ("demo", "working", "listing", "reading", "steering", "repair", "audit", "ui")
+for _name in _COMMAND_MODULES:
+    import_module(f"sagafold.cli.{_name}")
+
+_FAILED, _MISUSED, _INTERRUPTED, _PIPE_CLOSED = 1, 2, 130, 141
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command line in this process, and return its exit status."""
+    group = typer.main.get_command(app)
+    try:
+        with invoked(), group.make_context("sagafold", list(arguments) or ["--help"]) as context:
+            group.invoke(context)
+        sys.stdout.flush()
+    except typer.Exit as stop:
+        return stop.exit_code
+    except (KeyboardInterrupt, typer.Abort):
+        warn("interrupted")
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # Python flushes once more as it exits, and would report the pipe again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _PIPE_CLOSED
+    except typer.TyperException as error:
+        warn(f"error: {_usage_message(error)}")
+        return _MISUSED
+    except (SagafoldError, OSError) as error:
+        warn(f"error: {error}")
+        return _FAILED
+    return 0
+
+
+def _usage_message(error: typer.TyperException) -> str:
+    message = error.format_message()
+    if re.match(r"No such option:? '?-\d", message):
+        return "a negative number is not a step or an option; steps are counted from 0"
+    context = getattr(error, "ctx", None)
+    return f"{message} (see `{context.command_path if context else 'sagafold'} --help`)"

@@ -1,0 +1,116 @@
+"""Arguments and options that several commands share, and how their text is read."""
+
+import json
+import re
+import sys
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Annotated, Any
+from uuid import UUID
+
+import typer
+
+from sagafold.api.arguments import CommandOptions
+from sagafold.cli.invocation import open_engine
+from sagafold.domain.errors import InvalidArgument
+
+Id = Annotated[str, typer.Argument(metavar="ID", help="A workflow's id, or a unique prefix of it.")]
+StepArgument = Annotated[
+    str | None,
+    typer.Argument(metavar="STEP", help='A step\'s name, its number from 0, or "start".'),
+]
+Actor = Annotated[str | None, typer.Option("--actor", help="Who asks, for the audit trail.")]
+Reason = Annotated[str | None, typer.Option("--reason", help="Why, for the audit trail.")]
+ExpectedVersion = Annotated[
+    int | None,
+    typer.Option("--expected-version", help="Refuse unless the workflow is still at this version."),
+]
+IdempotencyKey = Annotated[
+    str | None,
+    typer.Option("--idempotency-key", help="Repeated with the same key, it does nothing more."),
+]
+Position = Annotated[
+    int | None,
+    typer.Option("--position", help="In place of STEP: a completion's position in the timeline."),
+]
+Patch = Annotated[
+    str | None,
+    typer.Option(
+        "--patch", metavar="JSON", help="Keys to correct in the restored state: JSON, @file or -."
+    ),
+]
+Upgrade = Annotated[
+    bool, typer.Option("--upgrade", help="Move to the newest definition. It needs --app.")
+]
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+def signed(
+    actor: str | None, reason: str | None, expected_version: int | None, idempotency_key: str | None
+) -> CommandOptions:
+    """The four shared options, as the engine's commands take them."""
+    return {
+        "actor": actor,
+        "reason": reason,
+        "expected_version": expected_version,
+        "idempotency_key": idempotency_key,
+    }
+
+
+def resolve_id(prefix: str) -> UUID:
+    return open_engine().find_workflow(prefix)
+
+
+def parse_step(text: str | None) -> int | str | None:
+    return int(text) if text and re.fullmatch("-?[0-9]{1,18}", text) else text
+
+
+def parse_duration(text: str, what: str) -> timedelta:
+    """Seconds, or a number with a unit: 90, 1.5s, 10m, 2h, 30d, 4w."""
+    if match := re.fullmatch(r"([0-9]{1,8}(?:\.[0-9]+)?) ?([smhdw]?)", text.strip()):
+        return timedelta(seconds=float(match[1]) * _SECONDS[match[2] or "s"])
+    raise InvalidArgument(f"{what} takes a duration such as 90s, 10m, 2h or 30d, not {text!r:.80}")
+
+
+def parse_time(text: str, what: str) -> datetime:
+    """An ISO 8601 time. Without an offset it is UTC, as every time that is printed is."""
+    try:
+        moment = datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise InvalidArgument(
+            f"{what} takes a time such as 2030-01-31T09:00Z, not {text!r:.80}"
+        ) from None
+    return moment if moment.tzinfo else datetime.fromisoformat(f"{moment.isoformat()}Z")
+
+
+def parse_json(text: str | None, what: str) -> Any:
+    """JSON text, `@path` for a file, or `-` for standard input. None stays None."""
+    if text is None:
+        return None
+    source: str | bytes = text
+    if text == "-":
+        source = sys.stdin.buffer.read()
+    elif text.startswith("@"):
+        source = Path(text[1:]).expanduser().read_bytes()
+    try:
+        return json.loads(source, object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise InvalidArgument(f"{what} is not valid JSON: {error}") from None
+
+
+def parse_object(text: str | None, what: str) -> dict[str, Any] | None:
+    """As `parse_json`, for what must be a JSON object."""
+    value = parse_json(text, what)
+    if text is not None and not isinstance(value, dict):
+        raise InvalidArgument(f'{what} must be a JSON object, such as {{"order_id": 7}}')
+    return value  # type: ignore[no-any-return]
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in members:
+            raise ValueError(f"the key {key!r:.80} appears twice")
+        members[key] = value
+    return members

@@ -1,0 +1,160 @@
+"""Printing, for people and for programs. Users' text stays text."""
+
+import dataclasses
+import json
+import re
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from enum import Enum
+from typing import TYPE_CHECKING, Any, NamedTuple
+from uuid import UUID
+
+from sagafold.cli.invocation import current
+from sagafold.projections.status import WorkflowStatus
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+# Controls, line separators, the marks that reorder a line, and what UTF-8 cannot hold.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_COLOURS = {
+    "green": ("completed", "standing"),
+    "red": ("failed", "blocked", "unresolved"),
+    "yellow": ("paused", "cancelled", "skipped"),
+    "cyan": ("running", "waiting_for_signal", "waiting_for_workflows"),
+    "magenta": ("undone",),
+}
+
+
+class Styled(NamedTuple):
+    """A cell with a Rich style, which applies only on a terminal."""
+
+    value: object
+    style: str
+
+
+def coloured(word: str) -> Styled:
+    """A status or a fate, in its usual colour."""
+    return Styled(word, next((c for c, words in _COLOURS.items() if word in words), ""))
+
+
+def wants_json() -> bool:
+    return current().json
+
+
+def plain(text: str) -> str:
+    """One line that cannot drive a terminal: control characters are spelled out."""
+    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def say(line: str = "") -> None:
+    print(plain(line))
+
+
+def warn(line: str) -> None:
+    """One line on standard error."""
+    print(plain(line), file=sys.stderr)
+
+
+def short(workflow_id: UUID | str) -> str:
+    return str(workflow_id)[:8]
+
+
+def to_json(value: object, *, indent: int | None = None) -> str:
+    """Decimals, ids and times become strings, durations seconds, and dataclasses objects."""
+    return json.dumps(value, indent=indent, default=_jsonable)
+
+
+def print_json(value: object) -> None:
+    print(to_json(value, indent=2))
+
+
+def fields_of(value: Any, *also: str) -> dict[str, Any]:
+    """A dataclass's fields that its repr shows, and the properties named."""
+    names = [field.name for field in dataclasses.fields(value) if field.repr]
+    return {name: getattr(value, name) for name in (*names, *also)}
+
+
+def _jsonable(value: object) -> object:
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, Decimal | UUID):
+        return str(value)
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, Enum):
+        return value.value
+    return fields_of(value)
+
+
+def text_of(value: object) -> str:
+    """A value as people read it, on one safe line."""
+    match value:
+        case None:
+            return ""
+        case Styled():
+            return text_of(value.value)
+        case bool():
+            return "yes" if value else "no"
+        case datetime():
+            return f"{value.astimezone(UTC):%Y-%m-%d %H:%M:%S}Z"
+        case timedelta():
+            seconds = value.total_seconds()
+            return f"{seconds * 1000:.1f} ms" if seconds < 1 else f"{seconds:,.1f} s"
+        case dict():
+            return literal(value)
+        case list() | tuple():
+            return ", ".join(map(text_of, value))
+    return plain(str(value))
+
+
+def literal(value: object, limit: int | None = None) -> str:
+    """Users' data as one line of JSON, cut at `limit` characters."""
+    text = json.dumps(value, ensure_ascii=False, default=_jsonable)
+    return plain(text if limit is None or len(text) <= limit else f"{text[: limit - 3]}...")
+
+
+def console(*, stderr: bool = False) -> "Console":
+    """For what the helpers here do not draw. Pass users' text through `plain` first."""
+    from rich.console import Console
+
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Cells are any values, or `Styled` ones. Nothing is ever cut off."""
+    _draw([[Styled(name, "bold") for name in columns], *rows])
+
+
+def print_fields(fields: Mapping[str, object]) -> None:
+    """Names beside values. Empty values are left out."""
+    _draw([[Styled(name, "bold"), value] for name, value in fields.items() if text_of(value)])
+
+
+def print_outcome(done: str, status: WorkflowStatus) -> None:
+    """What a command did to one workflow, and where that left it."""
+    if wants_json():
+        print_json(status)
+        return
+    unwinding = f", unwinding {status.compensation}" if status.compensation != "none" else ""
+    say(f"{done} {status.workflow_id} ({status.name}): now {status.status}{unwinding}")
+
+
+def _draw(rows: list[Sequence[object]]) -> None:
+    # Rich's own Table takes about a millisecond a row, and a timeline can have 100,000.
+    from rich.cells import cell_len
+    from rich.style import Style
+
+    screen = console()
+    colours = screen.color_system is not None and not screen.no_color
+    texts = [[text_of(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*texts, strict=True)]
+    for row, line in zip(rows, texts, strict=True):
+        cells = []
+        for cell, text, width in zip(row, line, widths, strict=True):
+            style = cell.style if colours and isinstance(cell, Styled) else ""
+            padding = " " * (min(width, 60) - cell_len(text))
+            cells.append((Style.parse(style).render(text) if style else text) + padding)
+        print("  ".join(cells).rstrip())

@@ -1,0 +1,1 @@
+"""Commands that repair one workflow, or many."""

@@ -1,0 +1,87 @@
+"""Everything a command module needs, in one import.
+
+@command("pause", "Steer")
+def pause(workflow: Id, reason: Reason = None) -> None:
+    \"\"\"This line is the command's help.\"\"\"
+    print_outcome("paused", open_engine().pause_workflow(resolve_id(workflow), reason=reason))
+
+Raise a `SagafoldError` for a one-line error, or `typer.Exit(1)` after reporting it yourself.
+"""
+
+from sagafold.cli.app import command
+from sagafold.cli.invocation import command_line, open_application, open_engine
+from sagafold.cli.options import (
+    Actor,
+    ExpectedVersion,
+    Id,
+    IdempotencyKey,
+    Patch,
+    Position,
+    Reason,
+    StepArgument,
+    Upgrade,
+    parse_duration,
+    parse_json,
+    parse_object,
+    parse_step,
+    parse_time,
+    resolve_id,
+    signed,
+)
+from sagafold.cli.output import (
+    Styled,
+    coloured,
+    console,
+    fields_of,
+    literal,
+    plain,
+    print_fields,
+    print_json,
+    print_outcome,
+    print_table,
+    say,
+    short,
+    text_of,
+    to_json,
+    wants_json,
+    warn,
+)
+
+__all__ = [
+    "Actor",
+    "ExpectedVersion",
+    "Id",
+    "IdempotencyKey",
+    "Patch",
+    "Position",
+    "Reason",
+    "StepArgument",
+    "Styled",
+    "Upgrade",
+    "coloured",
+    "command",
+    "command_line",
+    "console",
+    "fields_of",
+    "literal",
+    "open_application",
+    "open_engine",
+    "parse_duration",
+    "parse_json",
+    "parse_object",
+    "parse_step",
+    "parse_time",
+    "plain",
+    "print_fields",
+    "print_json",
+    "print_outcome",
+    "print_table",
+    "resolve_id",
+    "say",
+    "short",
+    "signed",
+    "text_of",
+    "to_json",
+    "wants_json",
+    "warn",
+]

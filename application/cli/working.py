@@ -1,0 +1,1 @@
+"""Commands that start workflows and work on them."""
