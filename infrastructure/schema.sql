@@ -33,21 +33,25 @@ CREATE INDEX IF NOT EXISTS {prefix}due ON {runs} (lane, priority DESC, seq) WHER
 CREATE INDEX IF NOT EXISTS {prefix}timers ON {runs} (wake_at) WHERE wake_at IS NOT NULL;
 CREATE INDEX IF NOT EXISTS {prefix}owned ON {runs} (owner) WHERE owner IS NOT NULL;
 
--- The listing's filters, each in the order of its pages.
-CREATE INDEX IF NOT EXISTS {prefix}by_time ON {runs} (created_at, seq);
+-- The listing's filters. Each index is a set of ranges in the order of the pages, which
+-- listing.py merges. Only the first two hold every run.
 CREATE INDEX IF NOT EXISTS {prefix}by_status ON {runs} (status, created_at, seq);
-CREATE INDEX IF NOT EXISTS {prefix}by_name ON {runs} (name, created_at, seq);
-CREATE INDEX IF NOT EXISTS {prefix}by_version ON {runs} (definition_version, created_at, seq)
+CREATE INDEX IF NOT EXISTS {prefix}by_name ON {runs} (name, status, created_at, seq);
+CREATE INDEX IF NOT EXISTS {prefix}by_version
+    ON {runs} (definition_version, name, status, created_at, seq)
     WHERE definition_version IS NOT NULL;
-CREATE INDEX IF NOT EXISTS {prefix}by_step ON {runs} (resting_step, created_at, seq)
+CREATE INDEX IF NOT EXISTS {prefix}by_step ON {runs} (resting_step, name, status, created_at, seq)
     WHERE resting_step IS NOT NULL;
-CREATE INDEX IF NOT EXISTS {prefix}by_parent ON {runs} (parent, created_at, seq)
+CREATE INDEX IF NOT EXISTS {prefix}by_parent ON {runs} (parent, status, created_at, seq)
     WHERE parent IS NOT NULL;
-CREATE INDEX IF NOT EXISTS {prefix}by_attention ON {runs} (created_at, seq) WHERE attention = 1;
-CREATE INDEX IF NOT EXISTS {prefix}by_blocked ON {runs} (created_at, seq)
+CREATE INDEX IF NOT EXISTS {prefix}by_attention ON {runs} (name, created_at, seq)
+    WHERE attention = 1;
+CREATE INDEX IF NOT EXISTS {prefix}by_blocked ON {runs} (name, created_at, seq)
     WHERE compensation = 'blocked';
-CREATE INDEX IF NOT EXISTS {prefix}by_unresolved ON {runs} (created_at, seq) WHERE unresolved > 0;
-CREATE INDEX IF NOT EXISTS {prefix}by_left ON {runs} (created_at, seq) WHERE left_standing > 0;
+CREATE INDEX IF NOT EXISTS {prefix}by_unresolved ON {runs} (name, created_at, seq)
+    WHERE unresolved > 0;
+CREATE INDEX IF NOT EXISTS {prefix}by_left ON {runs} (name, created_at, seq)
+    WHERE left_standing > 0;
 
 -- Who is woken when `target` settles.
 CREATE TABLE IF NOT EXISTS {waits} (

@@ -45,6 +45,11 @@ def progress_of(run: Run) -> Progress:
     return Progress(run.version, run.updated_at, run.position, run.step_name)
 
 
+def _is_busy(run: Run) -> bool:
+    """Runs that back off or await a child can be any number, so they rest under their step."""
+    return run.outcome is None and any(e.running and not e.child for e in run.executions.values())
+
+
 def standing_of(run: Run) -> Standing:
     plan, ledger = run.plan, run.ledger
     stuck = run.blocked is not None or (run.outcome == "failed" and not run.unwound)
@@ -55,7 +60,7 @@ def standing_of(run: Run) -> Standing:
         run.status.value,
         run.phase,
         run.compensation,
-        BUSY if run.executions and run.outcome is None else run.step_name,
+        BUSY if _is_busy(run) else run.step_name,
         len(ledger.unresolved),
         len(ledger.left),
         int(not run.inert and (stuck or bool(ledger.unresolved))),

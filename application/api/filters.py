@@ -1,0 +1,95 @@
+"""The filters that choose runs, checked and put as the listing takes them."""
+
+import re
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any, TypedDict
+
+from sagafold.api.core import WorkflowId, run_id_of
+from sagafold.domain.definition.builder import Workflow
+from sagafold.domain.definition.handlers import check_name
+from sagafold.domain.errors import InvalidArgument
+from sagafold.domain.fold.run import Status
+from sagafold.infrastructure.clock import aware_micros
+from sagafold.infrastructure.listing import FLAGS, Criteria, Place
+
+
+class Filters(TypedDict, total=False):
+    """A run must pass every one that is given. None is the same as leaving one out."""
+
+    status: str | Iterable[str] | None
+    name: str | Workflow[Any] | None
+    version: str | int | None
+    """The definition's version."""
+    since: datetime | None
+    """Dispatched at or after this moment."""
+    until: datetime | None
+    """Dispatched before this moment."""
+    step: str | None
+    """The name of the step that it is at, or that it failed at."""
+    parent: WorkflowId | None
+    blocked: bool | None
+    """An undo has run out of attempts."""
+    left_standing: bool | None
+    unresolved: bool | None
+    needs_attention: bool | None
+
+
+def workflow_name(name: str | Workflow[Any]) -> str:
+    given = name.name if isinstance(name, Workflow) else name
+    return check_name(given, "a workflow's name", InvalidArgument)
+
+
+def optional_name(value: Any, what: str) -> str | None:
+    return None if value is None else check_name(value, what, InvalidArgument)
+
+
+def optional_moment(value: datetime | None, what: str) -> int | None:
+    return None if value is None else aware_micros(value, what)
+
+
+def check_count(count: object, what: str, most: int = 2**31 - 1) -> int:
+    if type(count) is not int or not 1 <= count <= most:
+        raise InvalidArgument(f"{what} must be a whole number from 1 to {most:,}, not {count!r}")
+    return count
+
+
+def _statuses(given: Any) -> tuple[str, ...]:
+    if given is None:
+        return ()
+    several = isinstance(given, Iterable) and not isinstance(given, str)
+    try:
+        if statuses := sorted({Status(one).value for one in (given if several else [given])}):
+            return tuple(statuses)
+    except ValueError:
+        pass
+    raise InvalidArgument(f"status must be among {', '.join(Status)}; not {given!r:.80}")
+
+
+def criteria_of(filters: Any) -> Criteria:
+    flags = tuple((flag, filters[flag]) for flag in FLAGS if filters.get(flag) is not None)
+    for flag, wanted in flags:
+        if not isinstance(wanted, bool):
+            raise InvalidArgument(f"{flag} must be True, False or None, not {wanted!r:.80}")
+    name, version, parent = filters.get("name"), filters.get("version"), filters.get("parent")
+    return Criteria(
+        statuses=_statuses(filters.get("status")),
+        name=None if name is None else workflow_name(name),
+        version=optional_name(str(version) if type(version) is int else version, "version"),
+        step=optional_name(filters.get("step"), "a step's name"),
+        parent=None if parent is None else run_id_of(parent),
+        since=optional_moment(filters.get("since"), "since"),
+        until=optional_moment(filters.get("until"), "until"),
+        flags=flags,
+    )
+
+
+def cursor_of(place: Place) -> str:
+    return f"{place.created_at}_{place.seq}"
+
+
+def place_of(cursor: object) -> Place:
+    found = isinstance(cursor, str) and re.fullmatch(r"(-?[0-9]{1,18})_([0-9]{1,18})", cursor)
+    if not found:
+        raise InvalidArgument(f"{cursor!r:.80} is not the cursor of a page")
+    return Place(int(found[1]), int(found[2]))
