@@ -13,32 +13,14 @@ from typing import Any, NamedTuple
 from sagafold.domain.errors import StoreError
 from sagafold.domain.events import FORMAT
 from sagafold.infrastructure.journal import Journal, Stored
+from sagafold.infrastructure.row_statements import ROW_COLUMNS as ROW_COLUMNS
+from sagafold.infrastructure.row_statements import ROW_STATEMENTS, row_change
 from sagafold.infrastructure.writes import Conflict, Unit, Write
-from sagafold.projections.rows import Progress, Standing
 
 SIDE_TABLES = ("meta", "runs", "waits", "workers", "holds", "snapshots")
 TOPIC_PREFIX = "sagafold.events:"
-ROW_COLUMNS = (*Progress._fields, *Standing._fields)
-
-
-def _assign(columns: Iterable[str]) -> str:
-    return ", ".join(f"{column} = ?" for column in columns)
-
-
-_INSERT_ROW = (
-    f"INSERT INTO {{runs}} (id, {', '.join(ROW_COLUMNS)}, lane, wake_at, owner) "
-    f"VALUES ({', '.join('?' * (len(ROW_COLUMNS) + 4))}) ON CONFLICT (id) DO NOTHING"
-)
-_UPDATE_PROGRESS = f"UPDATE {{runs}} SET {_assign(Progress._fields)} WHERE id = ? AND version = ?"
-_UPDATE_ROW = (
-    f"UPDATE {{runs}} SET {_assign(ROW_COLUMNS)}, "
-    + ", ".join(
-        f"{column} = CASE WHEN owner IS NULL OR owner = ? THEN ? ELSE {column} END"
-        for column in ("lane", "wake_at", "owner")
-    )
-    + " WHERE id = ? AND version = ?"
-)
-_WAKE = "UPDATE {runs} SET lane = queue WHERE owner IS NULL AND "
+TAKE_WAITERS = "DELETE FROM {waits} WHERE target {in} RETURNING waiter"
+WAKE = "UPDATE {runs} SET lane = queue WHERE owner IS NULL AND id {in}"
 
 
 class Logged(NamedTuple):
@@ -218,32 +200,20 @@ class Store(ABC):
                     for event in write.events
                 ]
             )
+            self._wake_waiters(writes)
             self._write_rest(writes)
 
     def _write_rows(self, writes: list[Write]) -> None:
-        """The row's version is the check that an append follows its run's head."""
-        groups: dict[str, list[Sequence[Any]]] = {}
-        for w in writes:
-            parameters: Sequence[Any]
-            if w.progress is None:
-                statement = "UPDATE {runs} SET version = version WHERE id = ? AND version = ?"
-                parameters = (w.run_id, w.expected)
-            elif w.standing is None:
-                statement, parameters = _UPDATE_PROGRESS, (*w.progress, w.run_id, w.expected)
-            elif w.expected == 0:
-                statement = _INSERT_ROW
-                parameters = (w.run_id, *w.progress, *w.standing, *w.booking, w.owner)
-            else:
-                lease = (w.writer, w.booking.lane, w.writer, w.booking.wake_at, w.writer, w.owner)
-                statement = _UPDATE_ROW
-                parameters = (*w.progress, *w.standing, *lease, w.run_id, w.expected)
-            groups.setdefault(statement, []).append(parameters)
-        for statement, rows in groups.items():
-            if self.execute_many(statement, rows) != len(rows):
+        groups: dict[int, list[Sequence[Any]]] = {}
+        for write in writes:
+            kind, parameters = row_change(write)
+            groups.setdefault(kind, []).append(parameters)
+        for kind, rows in groups.items():
+            if self.execute_many(ROW_STATEMENTS[kind].sql, rows) != len(rows):
                 raise Conflict
 
     def _write_rest(self, writes: list[Write]) -> None:
-        """Snapshots, and the waking of runs that wait for others."""
+        """Snapshots, and what each run that waits for others is to be woken by."""
         for write in writes:
             if write.snapshot:
                 self.execute(
@@ -255,11 +225,12 @@ class Store(ABC):
                 waits = [(target, write.run_id) for target in write.watches]
                 self.execute_many("INSERT INTO {waits} VALUES (?, ?) ON CONFLICT DO NOTHING", waits)
             if write.seen and self.phases(write.seen) != write.seen:
-                self.execute(_WAKE + "id = ?", (write.run_id,))
-        if settled := [w.run_id for w in writes if w.standing and w.standing.phase == "settled"]:
-            taken = "DELETE FROM {waits} WHERE target {in} RETURNING waiter"
-            if waiters := self.query(taken, (self.listed(settled),)):
-                self.execute(_WAKE + "id {in}", (self.listed(row[0] for row in waiters),))
+                self.execute(WAKE, (self.listed([write.run_id]),))
+
+    def _wake_waiters(self, writes: list[Write]) -> None:
+        settled = [write.run_id for write in writes if write.settles]
+        if settled and (waiters := self.query(TAKE_WAITERS, (self.listed(settled),))):
+            self.execute(WAKE, (self.listed(row[0] for row in waiters),))
 
 
 def schema() -> list[str]:

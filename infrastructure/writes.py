@@ -1,7 +1,6 @@
 """What a store is asked to commit."""
 
 from collections.abc import Callable
-from typing import Any
 
 from msgspec import Struct
 
@@ -31,6 +30,10 @@ class Write(Struct, gc=False):
     """The phases that the decision rested on. If one has changed, the run is woken at once."""
     snapshot: bytes | None = None
 
+    @property
+    def settles(self) -> bool:
+        return self.standing is not None and self.standing.phase == "settled"
+
 
 class Unit(Struct):
     """All of it commits, or none."""
@@ -38,7 +41,6 @@ class Unit(Struct):
     writes: list[Write]
     attached: Callable[[], None] | None = None
     """Writes the host's own events, inside the transaction."""
-    recordings: list[Any] = []
 
 
 class Conflict(Exception):
