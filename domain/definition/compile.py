@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from pydantic import BaseModel
 
 from sagafold.domain.definition.handlers import Binding
-from sagafold.domain.definition.plan import MODEL, Branch, Call, Guard, Loop, Plan, StepPlan
+from sagafold.domain.definition.plan import MODEL, Branch, Call, Plan, StepPlan
 from sagafold.domain.definition.policies import DEFAULT_ATTEMPTS, UNSET, Bindings
 from sagafold.domain.errors import DefinitionError
 
@@ -31,6 +31,8 @@ class Draft:
     step: StepPlan
     bindings: Bindings
     child: Definition | None = None
+    named: bool = False
+    """The user gave it `name=`."""
 
     def __iter__(self) -> Iterator["Draft"]:
         chain: list[Draft] = [self]
@@ -51,31 +53,6 @@ class Settings:
         """Whether no workflow-wide policy has been set."""
         bare = Plan(self.plan.name, (), self.plan.version, self.plan.has_model)
         return self.plan == bare and self.attempts == DEFAULT_ATTEMPTS
-
-
-def append_loop(
-    last: Draft | None, body: list[Draft], shift: int, loop: Loop, code: Bindings
-) -> Draft | None:
-    """Append a loop's steps, whose own indexes are `shift` short of their new ones."""
-    end = loop.start + len(body) - 1
-    if body[-1].step.loop:
-        raise DefinitionError(
-            f"the loop {loop.name!r} ends with another loop; add a step after the inner one"
-        )
-    for index, draft in enumerate(body, loop.start):
-        step, bindings = draft.step, draft.bindings
-        guards = tuple(
-            guard if guard.loop_end is None else replace(guard, loop_end=guard.loop_end + shift)
-            for guard in step.guards
-        )
-        if index == loop.start and loop.repeats_on:
-            guards = (Guard(loop.condition, end), *guards)
-        inner = step.loop and replace(step.loop, start=step.loop.start + shift)
-        if index == end:
-            inner, bindings = loop, Bindings(bindings | code)
-        step = replace(step, guards=guards, loop=inner)
-        last = Draft(last, index + 1, step, bindings, draft.child)
-    return last
 
 
 def compile_definition(settings: Settings, last: Draft | None) -> Definition:
@@ -110,7 +87,23 @@ def compile_definition(settings: Settings, last: Draft | None) -> Definition:
 def _check(plan: Plan) -> None:
     if plan.on_deadline and plan.deadline is None:
         raise DefinitionError(f"{plan.name!r} has on_deadline; add must_complete_within(...)")
-    for step in plan.steps:
-        for target in (step.on_timeout, step.on_reject):
-            if target is not None:
-                plan.jump_to(target)
+    most_items = plan.budget.max_items if plan.budget else None
+    for index, step in enumerate(plan.steps):
+        for option in ("on_timeout", "on_reject"):
+            try:
+                if (target := getattr(step, option)) is not None:
+                    plan.jump_to(target)
+            except DefinitionError as error:
+                raise DefinitionError(f"{option} of the step {step.name!r}: {error}") from None
+        if step.items_key and step.quorum and most_items and step.quorum > most_items:
+            raise DefinitionError(
+                f"the step {step.name!r} needs a quorum of {step.quorum}, and the budget allows "
+                f"max_items={most_items}; lower the one or raise the other"
+            )
+        loop = step.loop
+        if loop and loop.start < index and plan.indexes[loop.name] != [loop.start]:
+            namesake = plan.steps[plan.indexes[loop.name][-1]]
+            if namesake.name == loop.name:
+                raise DefinitionError(
+                    f"{loop.name!r} names both a loop and a step; give one of them its own name="
+                )

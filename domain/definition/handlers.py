@@ -6,6 +6,7 @@ import math
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
+from types import FunctionType
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 from pydantic import BaseModel
@@ -15,6 +16,9 @@ from sagafold.domain.state import END
 
 S = TypeVar("S")
 S_contra = TypeVar("S_contra", contravariant=True)
+
+STATE = ("state",)
+"""The parameters of most handlers."""
 
 Result: TypeAlias = Mapping[str, Any] | BaseModel | None
 Seconds: TypeAlias = float | timedelta
@@ -62,22 +66,36 @@ class Binding:
     give_up_on: Exceptions = ()
 
     def function(self) -> Callable[..., Any]:
-        target = self.target() if isinstance(self.target, type) else self.target
-        function: Callable[..., Any] = getattr(target, "handle", target)
-        return function
+        target = self.target
+        if type(target) is FunctionType:
+            return target
+        if isinstance(target, type) and hasattr(target, "handle"):
+            target = target()
+        return _entry_point(target)
+
+
+def _entry_point(target: Any) -> Callable[..., Any]:
+    """A callable that makes up attributes on demand, as a mock does, is called itself."""
+    declared = isinstance(target, type) or hasattr(type(target), "handle") or not callable(target)
+    function: Callable[..., Any] = getattr(target, "handle", target) if declared else target
+    return function
 
 
 def bind(target: Any, parameters: tuple[str, ...], role: str, *, pure: bool = False) -> Binding:
     """Check that `target` can be called with `parameters`."""
     wanted = f"{role} is called with ({', '.join(parameters)})"
-    function = getattr(target, "handle", target)
-    if not callable(function) or (isinstance(target, type) and function is target):
+    function = _entry_point(target)
+    is_class = isinstance(target, type)
+    if inspect.iscoroutine(target):
+        target.close()
+        raise DefinitionError(f"pass the function {target.__name__} itself, without calling it")
+    if not callable(function) or (is_class and function is target and not pure):
         raise DefinitionError(
             f"{wanted}, so it must be a function, or an object or class with a `handle` method; "
             f"{target!r:.80} is neither"
         )
     label = name_of(target) or "the lambda"
-    if isinstance(target, type):
+    if is_class and function is not target:
         _check_call(target, (), f"{label} is instantiated without arguments; pass an instance")
         if inspect.isfunction(inspect.getattr_static(target, "handle", None)):
             parameters = ("self", *parameters)
@@ -125,6 +143,12 @@ def check_seconds(value: object, what: str, error: type[Exception] = DefinitionE
     if not 0 <= seconds < 1e12 or math.isnan(seconds):
         raise error(f"{what} must be finite and not negative, not {value!r}")
     return float(seconds)
+
+
+def check_flag(value: object, what: str) -> bool:
+    if not isinstance(value, bool):
+        raise DefinitionError(f"{what} takes True or False, not {value!r:.80}")
+    return value
 
 
 def check_count(value: object, what: str) -> int:

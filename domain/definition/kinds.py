@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from sagafold.domain import values
 from sagafold.domain.definition.handlers import (
+    STATE,
     Binding,
     Seconds,
     check_count,
@@ -28,7 +29,13 @@ def state_key(key: object, what: str) -> Any:
 
 
 def required_key(key: object, what: str) -> Any:
-    return state_key("" if key is None else key, what)
+    if key is None:
+        raise DefinitionError(f"{what} must be a key of the state, not None")
+    return state_key(key, what)
+
+
+def item_key(key: object) -> Any:
+    return state_key("item" if key is None else key, "item_key")
 
 
 def step_name(name: str | None, default: str) -> str:
@@ -53,18 +60,8 @@ def branches(code: Bindings, group: str, given: object) -> tuple[Branch, ...]:
             "backoff": step.backoff,
             "retry": step.retry,
         }
-        call = code.call(
-            name, step.handler, ("state",), "a branch", timeout=step.timeout, **options
-        )
-        undo = None
-        if step.compensate_with is not None:
-            undo = code.call(
-                f"{name}/undo",
-                step.compensate_with,
-                ("state",),
-                "an undo",
-                if_uncertain=step.if_uncertain,
-            )
+        call = code.call(name, step.handler, STATE, "a branch", timeout=step.timeout, **options)
+        undo = code.undo(f"{name}/undo", step.compensate_with, step.if_uncertain)
         made.append(Branch(call, undo))
     return tuple(made)
 
@@ -79,7 +76,9 @@ def quorum(mode: str, count: int | None, one: str, size: int | None = None) -> i
         return 1 if mode == one else None
     needed = check_count(count, "quorum")
     if size is not None and needed > size:
-        raise DefinitionError(f"a quorum of {needed} is larger than its group of {size}")
+        raise DefinitionError(
+            f"a quorum of {needed} is larger than its group; make it {size} at most"
+        )
     return needed
 
 
@@ -98,7 +97,7 @@ def cost(units: object, error: type[Exception] = DefinitionError) -> float:
 def time_limit(timeout: Seconds | None, on_timeout: str | None) -> dict[str, Any]:
     if timeout is None:
         if on_timeout is not None:
-            raise DefinitionError("on_timeout needs a timeout=")
+            raise DefinitionError("on_timeout says where to go when time runs out; add timeout=")
         return {}
     return {"seconds": check_seconds(timeout, "timeout"), "on_timeout": jump_target(on_timeout)}
 
@@ -136,14 +135,16 @@ def signal_checks(code: Bindings, step: str, match: object, model: object) -> di
         test = _HasFields(match) if isinstance(match, Mapping) else match
         checks["match"] = code.pure(f"{step}/match", test, ("state", "payload"), "match")
     if model is not None:
-        checks["payload_model"] = code.put(f"{step}/payload", Binding(pydantic_model(model)))
+        checks["payload_model"] = code.put(
+            f"{step}/payload", Binding(pydantic_model(model, "model"))
+        )
     return checks
 
 
-def pydantic_model(model: object) -> type[BaseModel]:
+def pydantic_model(model: object, what: str) -> type[BaseModel]:
     if isinstance(model, type) and issubclass(model, BaseModel):
         return model
-    raise DefinitionError(f"expected a pydantic model class, not {model!r:.80}")
+    raise DefinitionError(f"{what}= takes a pydantic model class, not {model!r:.80}")
 
 
 def awaited(given: object) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Generic
 
 from sagafold.domain.definition.handlers import (
+    STATE,
     Binding,
     Exceptions,
     Handler,
@@ -12,6 +13,7 @@ from sagafold.domain.definition.handlers import (
     Undo,
     bind,
     check_count,
+    check_flag,
     check_seconds,
 )
 from sagafold.domain.definition.plan import Call
@@ -60,10 +62,10 @@ class Bindings(dict[str, Binding]):
 
     def put(self, name: str, binding: Binding) -> str:
         if self.setdefault(name, binding) != binding:
-            step = name.partition("/")[0]
+            what = "handlers" if self[name].target != binding.target else "choices of exceptions"
             raise DefinitionError(
-                f"the name {step!r} stands for two different handlers, and runs find their "
-                f"code by name ({name!r}); give one of the steps its own name="
+                f"the name {name!r} stands for two different {what}, and runs find their "
+                "code by name; give one of the steps its own name="
             )
         return name
 
@@ -102,8 +104,18 @@ class Bindings(dict[str, Binding]):
             check_seconds(cap, "max_backoff"),
             float(policy.jitter),
             limit,
-            bool(if_uncertain),
+            check_flag(if_uncertain, "if_uncertain"),
         )
+
+    def undo(
+        self, name: str, target: Any, if_uncertain: bool, parameters: tuple[str, ...] = STATE
+    ) -> Call | None:
+        """The undo of a branch or an item, if it has one."""
+        if target is not None:
+            return self.call(name, target, parameters, "this undo", if_uncertain=if_uncertain)
+        if if_uncertain:
+            raise DefinitionError("if_uncertain says when to run an undo; give the undo too")
+        return None
 
     def pure(self, name: str, target: Any, parameters: tuple[str, ...], role: str) -> str:
         return self.put(name, bind(target, parameters, role, pure=True))

@@ -1,0 +1,60 @@
+"""What the builder's groups of methods stand on: the steps so far, and the settings."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, Generic, Self
+
+from sagafold.domain.definition import kinds
+from sagafold.domain.definition.compile import Definition, Draft, Settings, compile_definition
+from sagafold.domain.definition.handlers import STATE, S, check_flag
+from sagafold.domain.definition.plan import Guard, Kind, StepPlan
+from sagafold.domain.definition.policies import Bindings
+
+
+class Chain(Generic[S]):
+    _settings: Settings
+    _last: Draft | None
+
+    @property
+    def name(self) -> str:
+        return self._settings.plan.name
+
+    @property
+    def version(self) -> str | None:
+        return self._settings.plan.version
+
+    @cached_property
+    def definition(self) -> Definition:
+        return compile_definition(self._settings, self._last)
+
+    def __repr__(self) -> str:
+        return f"<Workflow {self.name!r}, {self._count} steps>"
+
+    @property
+    def _count(self) -> int:
+        return self._last.count if self._last else 0
+
+    def _with(self, settings: Settings | None = None, last: Draft | None = None) -> Self:
+        made = object.__new__(type(self))
+        made._settings, made._last = settings or self._settings, last or self._last
+        return made
+
+    def _name(self, options: Mapping[str, Any], natural: str | None, stem: str = "step") -> str:
+        """A step with no name of its own, and none from its handler, goes by its number."""
+        return kinds.step_name(options.get("name"), natural or f"{stem}_{self._count}")
+
+    def _add(
+        self,
+        name: str,
+        kind: Kind,
+        code: Bindings,
+        options: Mapping[str, Any],
+        child: Definition | None = None,
+        **fields: Any,
+    ) -> Self:
+        if (when := options.get("when")) is not None:
+            fields["guards"] = (Guard(code.pure(f"{name}/when", when, STATE, "when")),)
+        pivot = check_flag(options.get("pivot", False), "pivot")
+        step = StepPlan(name, kind, pivot=pivot, child=child.plan if child else None, **fields)
+        named = options.get("name") is not None
+        return self._with(last=Draft(self._last, self._count + 1, step, code, child, named))

@@ -1,0 +1,64 @@
+"""The keyword options that several of the builder's methods share."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, TypedDict
+
+from pydantic import BaseModel
+
+from sagafold.domain.definition.handlers import Condition, S, Seconds
+from sagafold.domain.definition.policies import RetryPolicy
+from sagafold.domain.errors import DefinitionError
+
+
+class Options(TypedDict, Generic[S], total=False):
+    """What every step takes."""
+
+    name: str | None
+    when: Condition[S] | None
+    """The step is skipped unless `when(state)` holds."""
+    pivot: bool
+    """Once the step has completed, a failure no longer unwinds."""
+
+
+class Attempts(TypedDict, total=False):
+    max_attempts: int | None
+    backoff: Seconds | None
+    retry: RetryPolicy | None
+
+
+class TimedAttempts(Attempts, total=False):
+    timeout: Seconds | None
+    """For each attempt."""
+
+
+class HandlerOptions(Options[S], TimedAttempts, total=False):
+    pass
+
+
+class WaitOptions(Options[S], total=False):
+    result_key: str | None
+    timeout: Seconds | None
+    on_timeout: str | None
+    """The step to go to, or END. Without it, a timeout is a failure."""
+
+
+class SignalOptions(WaitOptions[S], total=False):
+    match: Callable[[S, Any], object] | Mapping[str, Any] | None
+    model: type[BaseModel] | None
+
+
+def check_options(options: Mapping[str, object], known: Any, method: str) -> None:
+    unknown = sorted(options.keys() - known.__optional_keys__)
+    if "compensate_with" in unknown:
+        raise DefinitionError(
+            f"an undo follows its step: write .{method}(...).compensate_with(...)"
+        )
+    if unknown:
+        raise DefinitionError(
+            f"{method} does not take {unknown[0]}=; "
+            f"it takes {', '.join(sorted(known.__optional_keys__))}"
+        )
+
+
+def attempts_in(options: Mapping[str, object]) -> dict[str, Any]:
+    return {name: options[name] for name in TimedAttempts.__optional_keys__ & options.keys()}
