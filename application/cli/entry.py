@@ -1,5 +1,6 @@
 """Running one command line, and turning whatever goes wrong into one line."""
 
+import io
 import os
 import re
 import sys
@@ -22,6 +23,8 @@ _FAILED, _MISUSED, _INTERRUPTED, _PIPE_CLOSED = 1, 2, 130, 141
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(run(sys.argv[1:]))
 
 

@@ -1,6 +1,8 @@
 """Arguments and options that several commands share, and how their text is read."""
 
 import json
+import math
+import os
 import re
 import sys
 from datetime import datetime, timedelta
@@ -94,9 +96,13 @@ def parse_json(text: str | None, what: str) -> Any:
     elif text.startswith("@"):
         source = Path(text[1:]).expanduser().read_bytes()
     try:
-        return json.loads(source, object_pairs_hook=_without_repeats)
+        return json.loads(
+            source, object_pairs_hook=_without_repeats, parse_float=_finite, parse_constant=_finite
+        )
     except (ValueError, RecursionError) as error:
-        raise InvalidArgument(f"{what} is not valid JSON: {error}") from None
+        meant_a_file = source is text and os.path.isfile(text)
+        hint = f"; to read that file, write @{text}" if meant_a_file else ""
+        raise InvalidArgument(f"{what} is not valid JSON: {error}{hint}") from None
 
 
 def parse_object(text: str | None, what: str) -> dict[str, Any] | None:
@@ -105,6 +111,12 @@ def parse_object(text: str | None, what: str) -> dict[str, Any] | None:
     if text is not None and not isinstance(value, dict):
         raise InvalidArgument(f'{what} must be a JSON object, such as {{"order_id": 7}}')
     return value  # type: ignore[no-any-return]
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text:.40} is not a finite number")
+    return number
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
 
 # Controls, line separators, the marks that reorder a line, and what UTF-8 cannot hold.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# Python neither writes nor reads a number of more than 4,300 digits.
+_LONGEST_NUMBER_BITS = 14_000
+_WIDEST_PADDING = 60
 _COLOURS = {
     "green": ("completed", "standing"),
     "red": ("failed", "blocked", "unresolved"),
@@ -64,7 +68,7 @@ def short(workflow_id: UUID | str) -> str:
 
 def to_json(value: object, *, indent: int | None = None) -> str:
     """Decimals, ids and times become strings, durations seconds, and dataclasses objects."""
-    return json.dumps(value, indent=indent, default=_jsonable)
+    return json.dumps(_jsonable(value), indent=indent)
 
 
 def print_json(value: object) -> None:
@@ -77,16 +81,27 @@ def fields_of(value: Any, *also: str) -> dict[str, Any]:
     return {name: getattr(value, name) for name in (*names, *also)}
 
 
-def _jsonable(value: object) -> object:
-    if isinstance(value, date):
-        return value.isoformat()
-    if isinstance(value, Decimal | UUID):
-        return str(value)
-    if isinstance(value, timedelta):
-        return value.total_seconds()
-    if isinstance(value, Enum):
-        return value.value
-    return fields_of(value)
+def _jsonable(value: Any) -> object:
+    match value:
+        case None | str():
+            return value
+        case dict():
+            return {key: _jsonable(item) for key, item in value.items()}
+        case list() | tuple():
+            return [_jsonable(item) for item in value]
+        case int():
+            return value if value.bit_length() < _LONGEST_NUMBER_BITS else str(Decimal(value))
+        case float():
+            return value if math.isfinite(value) else json.dumps(value)
+        case date():
+            return value.isoformat()
+        case Decimal() | UUID():
+            return str(value)
+        case timedelta():
+            return value.total_seconds()
+        case Enum():
+            return _jsonable(value.value)
+    return _jsonable(fields_of(value))
 
 
 def text_of(value: object) -> str:
@@ -112,7 +127,7 @@ def text_of(value: object) -> str:
 
 def literal(value: object, limit: int | None = None) -> str:
     """Users' data as one line of JSON, cut at `limit` characters."""
-    text = json.dumps(value, ensure_ascii=False, default=_jsonable)
+    text = json.dumps(_jsonable(value), ensure_ascii=False)
     return plain(text if limit is None or len(text) <= limit else f"{text[: limit - 3]}...")
 
 
@@ -142,6 +157,14 @@ def print_outcome(done: str, status: WorkflowStatus) -> None:
     say(f"{done} {status.workflow_id} ({status.name}): now {status.status}{unwinding}")
 
 
+def print_new_id(workflow_id: UUID) -> None:
+    """The id alone, so that a shell can capture it."""
+    if wants_json():
+        print_json({"workflow_id": workflow_id})
+    else:
+        print(workflow_id)
+
+
 def _draw(rows: list[Sequence[object]]) -> None:
     # Rich's own Table takes about a millisecond a row, and a timeline can have 100,000.
     from rich.cells import cell_len
@@ -155,6 +178,6 @@ def _draw(rows: list[Sequence[object]]) -> None:
         cells = []
         for cell, text, width in zip(row, line, widths, strict=True):
             style = cell.style if colours and isinstance(cell, Styled) else ""
-            padding = " " * (min(width, 60) - cell_len(text))
+            padding = " " * (min(width, _WIDEST_PADDING) - cell_len(text))
             cells.append((Style.parse(style).render(text) if style else text) + padding)
         print("  ".join(cells).rstrip())

@@ -1,1 +1,201 @@
 """Commands that read one workflow."""
+
+from typing import Annotated
+
+import typer
+
+from sagafold.cli.shared import (
+    Id,
+    Position,
+    StepArgument,
+    Styled,
+    coloured,
+    command,
+    command_line,
+    fields_of,
+    literal,
+    open_engine,
+    parse_step,
+    print_fields,
+    print_json,
+    print_table,
+    resolve_id,
+    say,
+    short,
+    text_of,
+    wants_json,
+)
+from sagafold.domain import events as ev
+from sagafold.projections.diff import StateDiff
+from sagafold.projections.effects import Effect
+from sagafold.projections.status import WorkflowStatus
+from sagafold.projections.timeline import TimelineEntry
+
+_VALUE_WIDTH = 100
+_CHANGE_WIDTH = 40
+
+
+@command("status", "Read")
+def status(workflow: Id) -> None:
+    """Show where a workflow stands, and its state."""
+    found = open_engine().workflow_status(resolve_id(workflow))
+    if wants_json():
+        print_json(found)
+        return
+    print_fields(_summary(found))
+    if found.state:
+        say()
+        rows = [(key, literal(value, _VALUE_WIDTH)) for key, value in found.state.items()]
+        print_table(["state", "value"], rows)
+    if found.unresolved:
+        say()
+        rows = [(_step_of(effect), f"{effect.key}  {effect.note}") for effect in found.unresolved]
+        print_table(["unresolved", "key"], rows)
+    if ways := _ways_on(found):
+        say()
+        for words in ways:
+            say(f"  {command_line(words[0], short(found.workflow_id), *words[1:])}")
+
+
+def _summary(found: WorkflowStatus) -> dict[str, object]:
+    version = f" (version {found.definition_version})" if found.definition_version else ""
+    place = f"{found.current_step} ({found.current_step_name}), of {found.total_steps}"
+    return {
+        "id": found.workflow_id,
+        "workflow": found.name + version,
+        "status": coloured(found.status),
+        "history": found.inert,
+        "step": place if found.current_step_name else None,
+        "error": found.error_message,
+        "failed at": found.failed_at,
+        "waiting for": found.waiting_for,
+        "no worker has": found.missing_handlers,
+        "wakes at": found.wakes_at,
+        "deadline": found.deadline,
+        "compensation": None if found.compensation == "none" else coloured(found.compensation),
+        "undo error": found.compensation_error,
+        "to undo" if found.compensation in ("running", "blocked") else "can undo": _first(
+            found.pending_compensations
+        ),
+        "cost": found.cost or None,
+        "queue": f"{found.queue}, priority {found.priority}" if found.priority else found.queue,
+        "parent": found.parent,
+        "forked from": found.forked_from,
+        "started": found.created_at,
+        "updated": found.updated_at,
+        "version": found.version,
+    }
+
+
+def _first(names: list[str], most: int = 10) -> list[str]:
+    return names if len(names) <= most else [*names[:most], f"and {len(names) - most:,} more"]
+
+
+def _ways_on(found: WorkflowStatus) -> list[list[str]]:
+    """The commands that would move a stuck workflow."""
+    if found.inert:
+        return []
+    if found.compensation == "blocked":
+        return [["retry-compensation"], ["skip-compensation", "--reason", "WHY"]]
+    return [["resume"]] if found.status == "paused" else []
+
+
+@command("timeline", "Read")
+def timeline(
+    workflow: Id,
+    states: Annotated[
+        bool, typer.Option("--states", help="Also give the whole state after each event.")
+    ] = False,
+) -> None:
+    """List a workflow's events, oldest first, with what rewinds abandoned."""
+    entries = open_engine().workflow_timeline(resolve_id(workflow))
+    if wants_json():
+        also = [
+            "at",
+            "actor",
+            "reason",
+            "error",
+            "state_diff",
+            *(["state_after"] if states else []),
+        ]
+        print_json([fields_of(entry, *also) for entry in entries])
+        return
+    print_table(
+        ["#", "at", "event", "step", "took", "details"],
+        [_timeline_row(entry, states) for entry in entries],
+    )
+
+
+def _timeline_row(entry: TimelineEntry, states: bool) -> list[object]:
+    record = entry.record
+    details: list[object] = [
+        entry.abandoned and f"[abandoned by {entry.abandoned_by}]",
+        isinstance(record, ev.SignalReceived | ev.SignalConsumed) and record.name,
+        (entry.attempt or 0) > 1 and f"attempt {entry.attempt}",
+        entry.error,
+        entry.actor and f"by {entry.actor}",
+        entry.reason and f"({entry.reason})",
+        literal(entry.state_after) if states else _changes(entry.state_diff),
+    ]
+    detail = " ".join(str(piece) for piece in details if piece)
+    cells = [entry.position, entry.at, entry.event, _step_of(entry), entry.duration, detail]
+    style = "dim" if entry.abandoned else "red" if entry.error else ""
+    return [Styled(cell, style) for cell in cells]
+
+
+def _changes(diff: StateDiff) -> str:
+    values = diff.added | {key: after for key, (_, after) in diff.changed.items()}
+    changes = [f"{key}={literal(value, _CHANGE_WIDTH)}" for key, value in values.items()]
+    return " ".join(_first(changes + [f"-{key}" for key in diff.removed]))
+
+
+def _step_of(source: TimelineEntry | Effect) -> str:
+    part = "" if source.part is None else f"[{source.part}]"
+    return text_of(source.step) + part
+
+
+@command("state-at", "Read")
+def state_at(workflow: Id, step: StepArgument = None, position: Position = None) -> None:
+    """Print the state as it was just after a step, as JSON."""
+    workflow_id = resolve_id(workflow)
+    print_json(open_engine().workflow_state_at(workflow_id, parse_step(step), position=position))
+
+
+@command("effects", "Read")
+def effects(
+    workflow: Id,
+    snapshots: Annotated[
+        bool, typer.Option("--snapshots", help="Also give the state that each undo receives.")
+    ] = False,
+) -> None:
+    """List what a workflow has done to the world, and what became of each effect."""
+    ledger = open_engine().effects(resolve_id(workflow))
+    if wants_json():
+        also = ["result", "snapshot"] if snapshots else ["result"]
+        print_json([fields_of(effect, *also) for effect in ledger])
+    elif ledger:
+        rows = [
+            (
+                _step_of(effect),
+                coloured(effect.fate),
+                effect.has_undo,
+                effect.key,
+                _notes(effect, snapshots),
+            )
+            for effect in ledger
+        ]
+        print_table(["step", "fate", "undo", "key", "notes"], rows)
+    else:
+        say("no effects")
+
+
+def _notes(effect: Effect, snapshots: bool) -> list[object]:
+    notes = [
+        effect.pending and "about to be undone",
+        effect.abandoned and "abandoned",
+        effect.late and "came late",
+        effect.child and f"child {effect.child}",
+        effect.note,
+        snapshots and literal(effect.snapshot),
+    ]
+    return [note for note in notes if note]

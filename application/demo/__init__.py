@@ -1,1 +1,1 @@
-"""The demonstration that `sagafold demo` runs."""
+"""The demo: account provisioning against a fake service, through the public API alone."""
