@@ -32,17 +32,37 @@ class RewindPlan:
     """Saved after the target. A rewind does not revert them."""
 
 
+def _will_report(execution: Execution) -> bool:
+    return bool(execution.running or execution.repeat or execution.child)
+
+
+def _may_take_effect(execution: Execution) -> bool:
+    """Between attempts too, unless the ledger already lists it or never will."""
+    unlisted = execution.entry is None and (execution.guarded or execution.cut_off)
+    return _will_report(execution) or (execution.doubt and unlisted)
+
+
+def _is_undoable(source: Entry | Execution) -> bool:
+    if isinstance(source, Execution) and not _will_report(source):
+        return source.undo is not None and source.undo.if_uncertain
+    return bool(source.undo or source.child)
+
+
 def plan_of(saga: WorkflowAggregate, rewind: Rewind, compensate: bool | None) -> RewindPlan:
     run = saga.run
     mark, plan, ledger = run.history.marks[rewind.mark], rewind.upgrade or run.plan, run.ledger
     restored = run.history.state_at(rewind.mark) | rewind.patch
     jump = plan.index_from(run.plan, mark.jump)
     after = ledger.entries[mark.entries :]
-    running = [e for e in run.executions.values() if e.running or e.repeat or e.child]
-    entered = [e for e in after if e.is_open and not e.covered and e.role != "hook"]
-    affected: list[Entry | Execution] = [*reversed(running), *reversed(entered)]
-    undone = [e for e in affected if compensate and (e.undo or e.child)]
-    left = [e for e in affected if not (compensate and (e.undo or e.child))]
+    running = {e.id: e for e in run.executions.values() if _may_take_effect(e)}
+    entered = [
+        e
+        for e in after
+        if e.is_open and not e.covered and e.role != "hook" and e.execution not in running
+    ]
+    affected: list[Entry | Execution] = [*reversed(running.values()), *reversed(entered)]
+    undone = [e for e in affected if compensate and _is_undoable(e)]
+    left = [e for e in affected if not (compensate and _is_undoable(e))]
     return RewindPlan(
         to_step=mark.step if mark.anchor else None,
         position=mark.version,

@@ -51,6 +51,13 @@ def check_options(options: Any, known: Any) -> None:
         raise InvalidArgument(f"unknown argument: {', '.join(sorted(unknown))}")
 
 
+def check_flag(value: object, what: str) -> bool:
+    """Text such as "false" is truthy, and must not force anything."""
+    if value is not None and not isinstance(value, bool):
+        raise InvalidArgument(f"{what} must be True or False, not {value!r:.80}")
+    return bool(value)
+
+
 def _text(value: object, what: str) -> str | None:
     if value is None:
         return None

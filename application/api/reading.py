@@ -8,7 +8,7 @@ from sagafold.api.core import EngineCore, WorkflowId, run_id_of
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.decide.due import Work, due
 from sagafold.domain.decide.rewind import find_mark
-from sagafold.domain.errors import AmbiguousId, WorkflowNotFound
+from sagafold.domain.errors import AmbiguousId, InvalidArgument, WorkflowNotFound
 from sagafold.domain.state import decode_state
 from sagafold.projections.effects import Effect, effects_of
 from sagafold.projections.status import WorkflowStatus, status_of
@@ -38,6 +38,8 @@ class Reading(EngineCore):
 
     def find_workflow(self, prefix: str) -> UUID:
         """The one workflow whose id starts with `prefix`."""
+        if not isinstance(prefix, str):
+            raise InvalidArgument(f"a prefix of an id is text, not {prefix!r:.80}")
         digits = prefix.strip().lower().replace("-", "")
         found = []
         if re.fullmatch("[0-9a-f]{1,32}", digits):

@@ -5,7 +5,13 @@ from functools import partial
 from typing import Any, Unpack
 from uuid import UUID, uuid5
 
-from sagafold.api.arguments import CommandOptions, check_options, encode_payload, signature
+from sagafold.api.arguments import (
+    CommandOptions,
+    check_flag,
+    check_options,
+    encode_payload,
+    signature,
+)
 from sagafold.api.core import WorkflowId, run_id_of
 from sagafold.api.reading import Reading
 from sagafold.domain import events as ev
@@ -41,6 +47,8 @@ class RewindOptions(TargetOptions, total=False):
 
 def _check_version(run: Run, options: CommandOptions) -> None:
     expected = options.get("expected_version")
+    if expected is not None and type(expected) is not int:
+        raise InvalidArgument(f"expected_version must be a whole number, not {expected!r:.80}")
     if expected is not None and expected != run.version:
         raise VersionConflict(f"workflow {run.id} is at version {run.version}, not {expected!r}")
 
@@ -69,7 +77,7 @@ class Steering(Reading):
         self, workflow_id: WorkflowId, *, force: bool = False, **options: Unpack[CommandOptions]
     ) -> WorkflowStatus:
         """Stop the workflow and undo what it did. A completed one needs `force`."""
-        command = partial(commands.cancel, force=bool(force))
+        command = partial(commands.cancel, force=check_flag(force, "force"))
         return self._steer(workflow_id, ev.WorkflowCancelled, command, options)
 
     def retry_workflow(
@@ -156,6 +164,7 @@ class Steering(Reading):
     ) -> RewindPlan:
         """What `rewind_workflow` would do with these arguments. It changes nothing."""
         check_options(options, RewindOptions)
+        signature(options, self.os_user)
         saga = self._load(workflow_id)
         commands.require_live(saga.run)
         _check_version(saga.run, options)
@@ -204,7 +213,7 @@ class Steering(Reading):
         compensate, upgrade = options.get("compensate"), None
         if compensate is not None and not isinstance(compensate, bool):
             raise InvalidArgument(f"compensate must be True, False or None, not {compensate!r}")
-        if options.get("upgrade"):
+        if check_flag(options.get("upgrade", False), "upgrade"):
             newest = self._registry.newest(run.plan.name)
             if newest is None:
                 raise CommandRefused(
@@ -218,4 +227,6 @@ class Steering(Reading):
             state = run.history.state_at(mark)
             patch = models.encode_patch(model, state, {} if given is None else given, run.limits)
             patch = changed(state, patch)
-        return rewind.Rewind(mark, compensate, bool(options.get("force")), patch, upgrade)
+        return rewind.Rewind(
+            mark, compensate, check_flag(options.get("force", False), "force"), patch, upgrade
+        )

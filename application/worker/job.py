@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
+from copy import deepcopy
 from typing import Any, Protocol
 
 from sagafold.domain import values
@@ -9,7 +10,7 @@ from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.decide.results import Report
 from sagafold.domain.definition.handlers import Binding
 from sagafold.domain.errors import PermanentError, RetryAfter, StateError, describe, storable
-from sagafold.domain.fold.run import Execution
+from sagafold.domain.fold.run import WHOLE, Execution
 from sagafold.domain.state import (
     NEXT_STEP,
     State,
@@ -43,6 +44,8 @@ class Job:
     items_key: str | None = None
     """Set if `state` still holds the list that `item` came from."""
     item_result: bytes | None = None
+    results_key: str | None = None
+    """Where the state will hold the list of the items' results."""
     saves: Any = None
     """What `context().save` has collected."""
     exception: BaseException | None = None
@@ -68,6 +71,9 @@ class Job:
         self.started, self.attempt = execution.running, execution.attempt
         self.key, self.checkpoint = run.key(execution.id), execution.checkpoint
         self.limits, self.trace = run.limits, run.trace
+        if model and execution.part != WHOLE and execution.step < len(run.plan.steps):
+            step = run.plan.steps[execution.step]
+            self.results_key = None if step.reducer else step.result_key
 
     def run(self, wait: Callable[[Awaitable[Any]], Any]) -> Report:
         """Call the handler here. `wait` gives the result of an awaitable that it returns."""
@@ -112,15 +118,16 @@ class Job:
             item = values.decode(values.encode(item, max_depth=self.limits.max_depth))
         state: Any
         if self.model:
-            state = models.read(self.model, self.state)
-            typed = getattr(state, self.items_key or "", None)
+            shared = self.shared.read(self.model)
+            state, typed = shared.copy(), getattr(shared.instance, self.items_key or "", None)
             if isinstance(typed, list | tuple) and self.execution.part < len(typed):
-                item = typed[self.execution.part]
+                item = deepcopy(typed[self.execution.part])
         else:
             state = self.shared.copy()
         if self.entry is None:
             return [state, item]
-        return [state, item, values.decode(self.item_result) if self.item_result else None]
+        text = self.item_result
+        return [state, item, models.read_item(self.model, self.results_key, text) if text else None]
 
     def report(self) -> Report:
         return Report(self.execution.id, self.started, self.desk.now(), self.entry, cost=self.cost)
@@ -148,7 +155,7 @@ class Job:
         try:
             if self.execution.role == "item":
                 refuse_reserved_key(result, _RESULT)
-                report.value = models.encode_part(result, _RESULT, self.limits, bool(self.model))
+                report.value = models.encode_item(self.model, self.results_key, result, self.limits)
             elif result is not None and self.entry is None:
                 self._read_mapping(models.as_mapping(result), report)
         except Exception as error:
@@ -164,23 +171,16 @@ class Job:
         if NEXT_STEP in result and not is_branch:
             result = dict(result)
             report.next_step = result.pop(NEXT_STEP)
-        if self.model and not is_branch:
-            report.changes = models.encode_update(
-                self.model, self.state, result, _RESULT, self.limits
-            )
-            return
-        encoded = self._encode(result)
+        if self.model is None:
+            encoded = encode_state(result, _RESULT, self.limits)
+        else:
+            encode = models.encode_branch if is_branch else models.encode_update
+            encoded = encode(self.model, self.state, result, _RESULT, self.limits)
         report.changes = changed(self.state, encoded)
         # A branch that hands back the whole state does not mean to overrule its siblings.
-        if is_branch and not encoded.keys() >= self.state.keys():
+        if is_branch and not self._is_whole_state(encoded):
             report.kept = tuple(key for key in encoded if key not in report.changes)
 
-    def _encode(self, result: Mapping[str, Any]) -> State:
-        try:
-            return encode_state(result, _RESULT, self.limits)
-        except StateError:
-            if self.model is None:
-                raise
-        # Only the model can store it, so the branch's result has to fit the model by itself.
-        changes = models.encode_update(self.model, self.state, result, _RESULT, self.limits)
-        return {key: self.state[key] for key in result if key in self.state} | changes
+    def _is_whole_state(self, encoded: State) -> bool:
+        keys = self.model.model_fields.keys() & self.state.keys() if self.model else self.state
+        return all(key in encoded for key in keys)

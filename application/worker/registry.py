@@ -84,11 +84,20 @@ class Registry:
 
     def reduce(self, run: Run, reducer: str, results: bytes) -> bytes:
         value = self._call(run, reducer, values.decode(results))
-        return models.encode_part(value, "the reducer's result", run.limits, run.plan.has_model)
+        model, state, key = self.model(run.plan), run.history.state, run.step.result_key or ""
+        if model is None:
+            return values.encode(value, "the reducer's result", run.limits.max_depth)
+        return (state | models.encode_update(model, state, {key: value}, "the state", run.limits))[
+            key
+        ]
 
     def conform(self, run: Run, changes: State) -> State:
         model = self.binding(run.plan, MODEL).target
         return models.conform(model, run.history.state, changes, run.limits)
+
+    def conform_input(self, run: Run) -> State:
+        model = self.binding(run.plan, MODEL).target
+        return models.conform(model, {}, run.history.state, run.limits)
 
     def _state(self, run: Run) -> Any:
         model, state = self.model(run.plan), run.history.state

@@ -4,12 +4,18 @@ Each item's handler gets the whole state, list of items included. Copying that f
 a `for_each` quadratic, so a large value is copied only for a handler that reaches for it.
 """
 
+from abc import ABCMeta
 from collections.abc import Iterator
-from functools import cached_property
+from copy import deepcopy
+from functools import cache, cached_property
+from threading import Lock
 from typing import Any
+
+from pydantic import BaseModel
 
 from sagafold.domain.state import State, decode_state
 from sagafold.domain.values import decode
+from sagafold.worker import models
 
 _LARGE = 256
 
@@ -17,6 +23,15 @@ _LARGE = 256
 class SharedState:
     def __init__(self, state: State) -> None:
         self.state = state
+        self._model: SharedModel | None = None
+        self._reading = Lock()
+
+    def read(self, model: models.Model) -> "SharedModel":
+        """The state as `model` has it, validated once for all the items."""
+        with self._reading:
+            if self._model is None or type(self._model.instance) is not model:
+                self._model = SharedModel(models.read(model, self.state), self.state)
+            return self._model
 
     @cached_property
     def _decoded(self) -> tuple[dict[str, Any], State, State]:
@@ -73,3 +88,53 @@ def _after_owning(name: str) -> Any:
 
 for _name in ("items", "values", "copy", "pop", "popitem", "setdefault"):
     setattr(CopiedOnAccess, _name, _after_owning(_name))
+
+
+_attribute = object.__getattribute__
+_OWNING = ("__dict__", "__pydantic_extra__")
+"""What pydantic reads to dump, compare, copy or iterate a model."""
+
+
+class SharedModel:
+    def __init__(self, instance: BaseModel, state: State) -> None:
+        self.instance = instance
+        self._large = {key: value for key, value in instance if len(state.get(key, b"")) > _LARGE}
+
+    def copy(self) -> BaseModel:
+        if not self._large:
+            return deepcopy(self.instance)
+        made: BaseModel = object.__new__(_copied_on_access(type(self.instance)))
+        left_shared = {id(value): value for value in self._large.values()}
+        made.__setstate__(deepcopy(self.instance.__getstate__(), left_shared))
+        object.__setattr__(made, "_sagafold_shared", dict(self._large))
+        return made
+
+
+@cache
+def _copied_on_access(model: models.Model) -> models.Model:
+    """A subclass that passes for `model`. Pydantic's metaclass is left out: it needs no schema."""
+
+    def get_attribute(self: BaseModel, name: str) -> Any:
+        try:
+            shared = _attribute(self, "_sagafold_shared")
+        except AttributeError:  # A copy of it, which shares nothing.
+            return _attribute(self, name)
+        for key in list(shared) if name in _OWNING else shared.keys() & {name}:
+            fields = _attribute(self, "__dict__")
+            holder = fields if key in fields else _attribute(self, "__pydantic_extra__") or {}
+            if holder.get(key) is shared.pop(key):
+                holder[key] = deepcopy(holder[key])
+        return _attribute(self, name)
+
+    def reduce(self: BaseModel, protocol: int) -> tuple[Any, ...]:
+        return object.__new__, (model,), self.__getstate__()
+
+    namespace = {
+        "__slots__": ("_sagafold_shared",),
+        "__getattribute__": get_attribute,
+        "__reduce_ex__": reduce,
+        "__class__": model,
+        "__module__": model.__module__,
+    }
+    made: Any = ABCMeta.__new__(type(model), model.__name__, (model,), namespace)
+    return made  # type: ignore[no-any-return]

@@ -1,5 +1,7 @@
 """Child workflows. A parent changes its child in its own transaction, so no hand-off is lost."""
 
+from contextlib import suppress
+
 from sagafold.domain import events as ev
 from sagafold.domain import values
 from sagafold.domain.aggregate import WorkflowAggregate
@@ -39,10 +41,23 @@ def _input(saga: WorkflowAggregate, part: int) -> State:
     return state
 
 
-def start_child(saga: WorkflowAggregate, scene: Scene, part: int) -> None:
+def _start(
+    saga: WorkflowAggregate, scene: Scene, crew: Crew | None, part: int, **fields: str
+) -> WorkflowAggregate:
+    """The defaults of the child's model are fixed now, or each handler would draw its own."""
+    plan, state = saga.run.step.child, _input(saga, part)
+    assert plan
+    child = start_from(saga, plan, state, scene.now, part, **fields)
+    if plan.has_model and crew:
+        with suppress(StateError):  # An input that does not fit fails the child, not its parent.
+            state = crew.code.conform_input(child.run)
+            return start_from(saga, plan, state, scene.now, part, **fields)
+    return child
+
+
+def start_child(saga: WorkflowAggregate, scene: Scene, part: int, crew: Crew | None = None) -> None:
     run = saga.run
-    assert run.step.child
-    child = start_from(saga, run.step.child, _input(saga, part), scene.now, part, parent=run.id)
+    child = _start(saga, scene, crew, part, parent=run.id)
     scene.add(child)
     event = started_event(part, step=run.position, execution=run.version + 1, child=child.run.id)
     saga.emit(event, scene.now)
@@ -52,10 +67,7 @@ def detach(saga: WorkflowAggregate, scene: Scene, crew: Crew) -> None:
     run, step = saga.run, saga.run.step
     assert step.child
     parts = range(count_items(saga)) if step.items_key else [WHOLE]
-    started = [
-        start_from(saga, step.child, _input(saga, part), scene.now, part, started_by=run.id)
-        for part in parts
-    ]
+    started = [_start(saga, scene, crew, part, started_by=run.id) for part in parts]
     ids = [other.id for other in started]
     update = (
         {step.result_key: values.encode(ids if step.items_key else ids[0])}

@@ -3,7 +3,7 @@
 from sagafold.domain import events as ev
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.decide.attempts import fail_attempt
-from sagafold.domain.decide.due import is_released
+from sagafold.domain.decide.due import Action, due, is_released
 from sagafold.domain.decide.endings import is_past_pivot
 from sagafold.domain.decide.family import (
     passed_on,
@@ -115,12 +115,12 @@ def _give_up(saga: WorkflowAggregate, scene: Scene, by: Signature) -> bool:
                 _give_up_in_child(execution.child, scene, by)
             else:
                 fail_attempt(saga, now, execution, "it was given up while it ran", "hung")
-    elif place is not None:
-        saga.emit(ev.CompensationSkipped(entry=place, **by), now)
-    elif run.unwinding == "running":
-        # Only a group that no worker has the code to close can be in the way.
+    elif run.unwound and any(work.action is Action.CLOSE_GROUP for work in due(run)):
+        # The undos wait for a finished group, which no worker may have the code to close.
         saga.emit(ev.CompensationSkipped(**by), now)
         saga.emit(ev.StepFailed(step=run.position, error="it was given up"), now)
+    elif place is not None:
+        saga.emit(ev.CompensationSkipped(entry=place, **by), now)
     else:
         return False
     settle(saga, scene)

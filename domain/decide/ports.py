@@ -49,6 +49,9 @@ class Code(Protocol):
     def conform(self, run: Run, changes: State) -> State:
         """`changes` as the workflow's model would have them."""
 
+    def conform_input(self, run: Run) -> State:
+        """A new run's whole state as its model would have it."""
+
 
 class Crew(Protocol):
     """The worker that holds a run's lease."""

@@ -96,6 +96,8 @@ def fail(run: Run, execution: Execution, event: ev.AttemptFailed) -> None:
         if execution.entry is None and (execution.guarded or execution.cut_off):
             undo = execution.undo if execution.undo and execution.undo.if_uncertain else None
             enter(run, execution, undo=undo, certain=False, fate="unresolved", note=event.error)
+    if execution.entry is not None and not _may_count(run, execution):
+        strand(run, execution.entry)
     if run.visit and run.is_current(execution):
         run.visit.failed[execution.part] = execution.id
         if run.visit.error is None and event.cause != "dropped":
@@ -163,9 +165,13 @@ def late_result(run: Run, event: ev.LateResultRecorded) -> None:
     if event.awaited:
         end(run, execution)
     place = record_result(run, execution, event.result.encode(), late=True, saved=event.saved)
-    visit = run.visit
-    if place is not None and not (visit and run.is_current(execution) and not visit.halted):
+    if place is not None and not _may_count(run, execution):
         strand(run, place)
+
+
+def _may_count(run: Run, execution: Execution) -> bool:
+    """Whether the step that it is part of may still complete."""
+    return run.visit is not None and run.is_current(execution) and not run.visit.halted
 
 
 def strand(run: Run, index: int) -> None:

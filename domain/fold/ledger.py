@@ -87,7 +87,7 @@ class Ledger(Struct):
         if entry.role == "step" and not entry.certain and fate == "undone":
             covers = tuple(i for i in self.unresolved if self.entries[i].visit == entry.visit)
         for place in reversed((*covers, index)):
-            if place == index or self.entries[place].is_open:
+            if self.entries[place].is_open or (place == index and entry.fate != "superseded"):
                 self.amend(place, fate=fate)
         if entry.certain and not (entry.abandoned or entry.late or entry.role == "hook"):
             self.first_gone = index if self.first_gone is None else min(self.first_gone, index)
