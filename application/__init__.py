@@ -1,5 +1,7 @@
 """sagafold: an event-sourced workflow engine with compensation and rewind."""
 
+from typing import TYPE_CHECKING
+
 from sagafold import events
 from sagafold.api.arguments import workflow_id_for
 from sagafold.domain.definition.builder import Workflow
@@ -28,6 +30,7 @@ from sagafold.domain.errors import (
 from sagafold.domain.fold.run import Status
 from sagafold.domain.state import END, Limits
 from sagafold.engine import Engine
+from sagafold.host import WithWorkflows
 from sagafold.infrastructure.clock import Clock
 from sagafold.projections.diff import StateDiff
 from sagafold.projections.effects import Effect
@@ -37,9 +40,22 @@ from sagafold.projections.timeline import TimelineEntry
 from sagafold.worker.context import Context, context
 from sagafold.worker.lease import WorkerInfo
 
+if TYPE_CHECKING:
+    from sagafold.aio import AsyncEngine
+else:
+
+    def __getattr__(name: str) -> object:
+        if name != "AsyncEngine":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from sagafold.aio import AsyncEngine  # asyncio is slow to import.
+
+        return AsyncEngine
+
+
 __all__ = [
     "END",
     "AmbiguousId",
+    "AsyncEngine",
     "Clock",
     "CommandRefused",
     "Compensation",
@@ -67,6 +83,7 @@ __all__ = [
     "StoreUnavailable",
     "TimelineEntry",
     "VersionConflict",
+    "WithWorkflows",
     "WorkerInfo",
     "Workflow",
     "WorkflowCancelled",

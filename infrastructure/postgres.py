@@ -292,12 +292,6 @@ class PostgresStore(Store):
     def listen(self, callback: Callable[[], None]) -> Callable[[], None]:
         return connections.listen(self._connect, self._channel, self._token, callback)
 
-    @property
-    def connection(self) -> Connection:
-        """The one that this thread's transaction is on."""
-        assert self._current.connection
-        return self._current.connection
-
     # Statements
 
     def query(self, statement: str, parameters: Sequence[Any] = ()) -> list[Any]:
@@ -328,10 +322,15 @@ class PostgresStore(Store):
         return self._use(work) if rows else 0
 
     def append(self, events: Sequence[tuple[Any, int, str, bytes]]) -> None:
+        if events:
+            self._use(lambda connection: connection.execute(*self._append_statement(events)))
+
+    def _append_statement(
+        self, events: Sequence[tuple[Any, int, str, bytes]]
+    ) -> tuple[bytes, tuple[bytes, str]]:
         index, bodies = _pack(events)
         statement = _APPEND % {"bodies": "?::bytea", "events": "?::jsonb"}
-        if events:
-            self.execute(statement, (bodies, index.decode()))
+        return self.sql(statement).encode(), (bodies, index.decode())
 
     def listed(self, items: Iterable[str]) -> list[str]:
         return list(items)

@@ -9,13 +9,14 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple
+from uuid import UUID
 
 from sagafold.domain.errors import StoreError
 from sagafold.domain.events import FORMAT
 from sagafold.infrastructure.journal import Journal, Stored
 from sagafold.infrastructure.row_statements import ROW_COLUMNS as ROW_COLUMNS
 from sagafold.infrastructure.row_statements import ROW_STATEMENTS, row_change
-from sagafold.infrastructure.writes import Conflict, Unit, Write
+from sagafold.infrastructure.writes import Conflict, HostEvents, Unit, Write
 
 SIDE_TABLES = ("meta", "runs", "waits", "workers", "holds", "snapshots")
 TOPIC_PREFIX = "sagafold.events:"
@@ -93,6 +94,10 @@ class Store(ABC):
         """`execute`, for a statement that returns rows."""
         with self.transaction():
             return self.query(statement, parameters)
+
+    def append_for_host(self, events: HostEvents) -> None:
+        """Inside a transaction. Raises `HostConflict`."""
+        raise StoreError(f"{self.description} has no host application")
 
     def listen(self, callback: Callable[[], None]) -> Callable[[], None]:
         """Call back when another process has made work, if this store can tell. Returns a stop."""
@@ -173,6 +178,15 @@ class Store(ABC):
         )
         return [Logged(row[0], self.stream_of(row[1]), row[2], row[3], row[4]) for row in rows]
 
+    def positions(self, stream: UUID | str, first: int, last: int) -> list[int]:
+        """Where these versions of a run, or of a host's aggregate, are in the host's log."""
+        rows = self.query(
+            "SELECT {position} FROM {events} WHERE originator_id = ? "
+            "AND originator_version BETWEEN ? AND ? ORDER BY originator_version",
+            (self.stream_key(str(stream)) if isinstance(stream, UUID) else stream, first, last),
+        )
+        return [row[0] for row in rows]
+
     def snapshot(self, run_id: str) -> bytes | None:
         rows = self.query("SELECT body FROM {snapshots} WHERE id = ?", (run_id,))
         return rows[0][0] if rows else None
@@ -191,7 +205,7 @@ class Store(ABC):
             self._write_rows(writes)
             for unit in units:
                 if unit.attached:
-                    unit.attached()
+                    self.append_for_host(unit.attached)
             self.append(
                 [
                     (key, *event)

@@ -1,14 +1,17 @@
 """One atomic change to one or more runs, on its way to the store."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import TYPE_CHECKING
+from uuid import UUID
+
+from eventsourcing.persistence import StoredEvent
 
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.decide.due import Work, due
 from sagafold.domain.events import Event
 from sagafold.domain.fold.run import Phase, Run
 from sagafold.infrastructure import snapshots
-from sagafold.infrastructure.writes import Unit, Write
+from sagafold.infrastructure.writes import HostEvents, Unit, Write
 from sagafold.projections.rows import Standing, booking_of, progress_of, standing_of
 
 if TYPE_CHECKING:
@@ -23,7 +26,8 @@ class Transaction:
         self.sagas: dict[str, WorkflowAggregate] = {}
         self.events: list[Event] = []
         """What `seal` collected."""
-        self.attached: Callable[[], None] | None = None
+        self._writes: list[Write] = []
+        self.attached: HostEvents | None = None
         self._runs = runs
         self._seen: dict[str, str] = {}
 
@@ -62,6 +66,10 @@ class Transaction:
             writes.append(write)
         return writes
 
+    def stored(self) -> list[StoredEvent]:
+        """`events`, as they were stored."""
+        return [StoredEvent(UUID(w.run_id), *event) for w in self._writes for event in w.events]
+
     def unit(self) -> Unit:
         return Unit(self.seal(), self.attached)
 
@@ -96,6 +104,7 @@ class Transaction:
             write.events.append(journal.seal(event, run_id, saga.hash))
             saga.hash = event.hash
         self.events += events
+        self._writes.append(write)
         if events and snapshots.is_due(saga, resting):
             write.snapshot = snapshots.take(saga, journal)
         return write

@@ -1,7 +1,9 @@
 """What a store is asked to commit."""
 
-from collections.abc import Callable
+from typing import Any
 
+from eventsourcing.application import ProcessingEvent
+from eventsourcing.persistence import StoredEvent
 from msgspec import Struct
 
 from sagafold.domain.errors import StoreUnavailable
@@ -35,12 +37,26 @@ class Write(Struct, gc=False):
         return self.standing is not None and self.standing.phase == "settled"
 
 
+class HostEvents(Struct):
+    """A host application's own events, to commit with a run's."""
+
+    stored: list[StoredEvent]
+    options: dict[str, Any]
+    """For the host's recorder: a follower's position, and whatever `save` was given."""
+    collected: ProcessingEvent[Any]
+    by_engine: bool
+    """A handler saved them, rather than the host itself."""
+
+    @property
+    def ids(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(str(event.originator_id) for event in self.stored))
+
+
 class Unit(Struct):
     """All of it commits, or none."""
 
     writes: list[Write]
-    attached: Callable[[], None] | None = None
-    """Writes the host's own events, inside the transaction."""
+    attached: HostEvents | None = None
 
 
 class Conflict(Exception):

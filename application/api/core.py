@@ -8,6 +8,7 @@ from uuid import UUID, uuid4
 
 from eventsourcing.application import Application
 
+from sagafold.api.host_link import HostLink
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.definition.builder import Workflow
 from sagafold.domain.definition.handlers import check_name, check_seconds
@@ -74,6 +75,8 @@ class EngineCore:
         self._store = self._open(store, create)
         self._runs = Runs(self._store, self.clock)
         self._runs.listeners.append(log_events)
+        if self._host:
+            HostLink.of(self._host).follow(self._runs, self._registry, self.limits)
         try:
             self._opened()
         except BaseException:
@@ -84,6 +87,8 @@ class EngineCore:
     def _open(self, store: object, create: bool) -> Store:
         if isinstance(store, Store):
             return store
+        if isinstance(store, Application):
+            return HostLink.of(store).store
         if store is None or isinstance(store, str):
             url = os.environ.get("SAGAFOLD_DB") or DEFAULT_URL if store is None else store
             return open_store(url, create=create)
@@ -129,6 +134,8 @@ class EngineCore:
             with self._lock:
                 if self._made_worker is None:
                     worker = Worker(self._runs, self._registry, self._settings, self._make_runner)
+                    if self._host:
+                        worker.gather_saves = HostLink.of(self._host).gather
                     self.clock.listeners.append(worker.nudge)
                     self._made_worker = worker
         return self._made_worker

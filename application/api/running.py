@@ -197,7 +197,8 @@ class Running(EngineCore):
             if left <= 0:
                 raise ResultTimeout(f"workflow {run_id} had not ended after {limit:g} s")
             yield future, min(pause, left)
-            pause = min(2 * pause, _LONGEST_POLL)
+            # Many waiters poll less often, so that together they cost no more than a few.
+            pause = min(2 * pause, _LONGEST_POLL * max(1, len(self._awaited) / 20), 2)
             if not future.done():
                 with suppress(StoreUnavailable):
                     self._look_up(run_id, future)

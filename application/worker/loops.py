@@ -15,7 +15,8 @@ class Loops:
         self.host: asyncio.AbstractEventLoop | None = None
         self._own: asyncio.AbstractEventLoop | None = None
         self._lock = threading.Lock()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[Report]] = set()
+        self._on_host: set[Job] = set()
 
     def _loop(self) -> asyncio.AbstractEventLoop:
         if self.host and self.host.is_running():
@@ -29,15 +30,28 @@ class Loops:
             return self._own
 
     def start(self, job: Job, deliver: Callable[[Job, Report], None]) -> None:
-        async def run() -> None:
-            deliver(job, await job.run_async())
+        def finish(task: asyncio.Task[Report]) -> None:
+            self._tasks.discard(task)
+            report = job.report() if task.cancelled() else task.result()
+            if task.cancelled() or (task.cancelling() and report.error):
+                # That is no fault of the step's, so it uses no attempt.
+                report.error, report.cause = "its event loop was shut down", "crash"
+            self._on_host.discard(job)
+            deliver(job, report)
 
         def create() -> None:
-            task = asyncio.create_task(run())
+            task = asyncio.create_task(job.run_async())
             self._tasks.add(task)  # A loop holds its tasks only weakly.
-            task.add_done_callback(self._tasks.discard)
+            task.add_done_callback(finish)
 
-        self._loop().call_soon_threadsafe(create, context=contextvars.Context())
+        loop = self._loop()
+        if loop is self.host:
+            self._on_host.add(job)
+        loop.call_soon_threadsafe(create, context=contextvars.Context())
+
+    def is_blocking_a_job(self) -> bool:
+        """Whether this thread is the host's loop, and a handler is waiting to run on it."""
+        return bool(self._on_host) and asyncio._get_running_loop() is self.host
 
     def wait(self, awaitable: Awaitable[Any]) -> Any:
         """For a plain handler that turns out to return an awaitable."""

@@ -7,12 +7,15 @@ if they block, it does, and they run at once.
 """
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from sagafold.domain.decide.results import Report
+from sagafold.domain.errors import SagafoldError
 from sagafold.domain.moments import SECOND
 from sagafold.worker.job import Job
 from sagafold.worker.worker import Worker
@@ -66,11 +69,20 @@ class Threads:
                 self._rouse()
 
     def wait(self, future: Future[Any], timeout: float | None) -> bool:
-        try:
-            future.exception(timeout)
-        except TimeoutError:
-            return False
-        return True
+        # In slices, so that Ctrl-C gets through on every platform.
+        give_up = None if timeout is None else time.monotonic() + timeout
+        while True:
+            left = 1.0 if give_up is None else min(give_up - time.monotonic(), 1.0)
+            with suppress(TimeoutError):
+                future.exception(max(left, 0))
+            if future.done():
+                return True
+            if self._loops and self._loops.is_blocking_a_job():
+                raise SagafoldError(
+                    "this call blocks the event loop that a handler needs; await `engine.aio`'s"
+                )
+            if give_up is not None and time.monotonic() >= give_up:
+                return False
 
     def close(self) -> None:
         with self._mutex:

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, InvalidStateError
 from contextlib import contextmanager, suppress
 from typing import Any, Protocol
@@ -14,6 +14,7 @@ from sagafold.domain.errors import SagafoldError, StoreUnavailable
 from sagafold.infrastructure.queue import Queue, Survey
 from sagafold.infrastructure.runs import Runs
 from sagafold.infrastructure.transaction import Transaction
+from sagafold.infrastructure.writes import HostEvents
 from sagafold.projections.rows import Lane
 from sagafold.worker.crew import Crew
 from sagafold.worker.driver import Checkpoint, Driver, tell_jobs
@@ -48,7 +49,7 @@ class Worker:
         make_runner: Callable[["Worker"], Runner],
     ) -> None:
         self.settings, self.runs, self.now = settings, runs, runs.clock.micros
-        self.collect_saves: Callable[[Job, tuple[Any, ...]], None] = _no_host
+        self.gather_saves: Callable[[HostEvents | None, Iterable[Any]], HostEvents] = _no_host
         self.runner = make_runner(self)
         self.in_outage = False
         self._queue = Queue(runs.store)
@@ -113,6 +114,9 @@ class Worker:
         if not job.on_loop:
             self.runner.wait(recorded, None)
 
+    def collect_saves(self, job: Job, aggregates: tuple[Any, ...]) -> None:
+        job.saves = self.gather_saves(job.saves, aggregates)
+
     def look(self) -> None:
         """Have the next turn look at the queue."""
         self._look = True
@@ -136,6 +140,8 @@ class Worker:
         """Store a new run with its first step already started, if that jumps no queue."""
         if not insist and not (self.serves_all and self._serves_queue(saga.run.queue)):
             return False
+        if self._in_turn == threading.get_ident():
+            return False  # A host's follower, told of a commit in this very turn.
         if not self._turning.acquire(blocking=insist and not self.in_outage):
             return False
         try:
@@ -331,5 +337,5 @@ class Worker:
         self._idle_waiters = [waiter for waiter in self._idle_waiters if not waiter.done()]
 
 
-def _no_host(job: Job, aggregates: tuple[Any, ...]) -> None:
+def _no_host(saves: HostEvents | None, aggregates: Iterable[Any]) -> HostEvents:
     raise SagafoldError("context().save needs an engine that was opened on a host application")

@@ -1,0 +1,159 @@
+"""The engine for asyncio. Each call is the plain engine's own, run off the event loop."""
+
+import asyncio
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import wraps
+from itertools import islice
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from sagafold.api.running import Waiting
+from sagafold.engine import Engine
+from sagafold.worker.threads import Threads
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _in_thread(
+    call: Callable[Concatenate[Engine, P], T],
+) -> Callable[Concatenate["AsyncEngine", P], Coroutine[Any, Any, T]]:
+    @wraps(call)
+    async def awaitable(self: "AsyncEngine", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await asyncio.to_thread(call, self.engine, *args, **kwargs)
+
+    return awaitable
+
+
+def _iterated(
+    call: Callable[Concatenate[Engine, P], Iterable[T]],
+) -> Callable[Concatenate["AsyncEngine", P], AsyncIterator[T]]:
+    @wraps(call)
+    async def iterate(
+        self: "AsyncEngine", /, *args: P.args, **kwargs: P.kwargs
+    ) -> AsyncIterator[T]:
+        items = iter(await asyncio.to_thread(call, self.engine, *args, **kwargs))
+        while page := await asyncio.to_thread(lambda: list(islice(items, 200))):
+            for item in page:
+                yield item
+
+    return iterate
+
+
+def _waiting(
+    call: Callable[Concatenate[Engine, P], Waiting[T]], *, works: bool = False
+) -> Callable[Concatenate["AsyncEngine", P], Coroutine[Any, Any, T]]:
+    """For a call that waits: it takes a thread only between its waits."""
+
+    async def awaitable(self: "AsyncEngine", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        if works:
+            self._lend_loop()
+        waiting, running = call(self.engine, *args, **kwargs), threading.Lock()
+
+        def resume() -> tuple[Future[Any] | None, Any]:
+            with running:
+                try:
+                    return next(waiting)
+                except StopIteration as finished:
+                    return None, finished.value
+
+        def abandon() -> None:
+            with running:
+                waiting.close()
+
+        woken, watched = asyncio.Event(), None
+        try:
+            while True:
+                future, value = await asyncio.to_thread(resume)
+                if future is None:
+                    result: T = value
+                    return result
+                if future is not watched:
+                    watched, woken = future, _event_for(future)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(value):
+                        await woken.wait()
+        except asyncio.CancelledError:
+            threading.Thread(target=abandon, daemon=True).start()
+            raise
+
+    return awaitable
+
+
+def _event_for(future: Future[Any]) -> asyncio.Event:
+    event, loop = asyncio.Event(), asyncio.get_running_loop()
+
+    def wake(_: object) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(event.set)
+
+    future.add_done_callback(wake)
+    return event
+
+
+def _opener(make: Callable[P, Engine]) -> Callable[P, Coroutine[Any, Any, "AsyncEngine"]]:
+    async def open_engine(*args: P.args, **kwargs: P.kwargs) -> "AsyncEngine":
+        return (await asyncio.to_thread(make, *args, **kwargs)).aio
+
+    return open_engine
+
+
+class AsyncEngine:
+    """`Engine`'s calls, awaitable. Get one from `engine.aio` or `await AsyncEngine.open(...)`.
+
+    Once it has been asked to work, coroutine handlers run on the loop that asked.
+    """
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+
+    open = staticmethod(_opener(Engine))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def _lend_loop(self) -> None:
+        runner = self.engine._worker.runner
+        if isinstance(runner, Threads):
+            runner.loops.host = asyncio.get_running_loop()
+
+    async def start(self) -> None:
+        self._lend_loop()
+        await asyncio.to_thread(self.engine.start)
+
+    run = _waiting(Engine._run, works=True)
+    run_until_idle = _waiting(Engine._run_until_idle, works=True)
+    result = _waiting(Engine._result)
+    stop = _waiting(Engine._stop)
+    close = _waiting(Engine._close)
+
+    dispatch = _in_thread(Engine.dispatch)
+    register = _in_thread(Engine.register)
+    configure_worker = _in_thread(Engine.configure_worker)
+    workers = _in_thread(Engine.workers)
+
+    cancel_workflow = _in_thread(Engine.cancel_workflow)
+    retry_workflow = _in_thread(Engine.retry_workflow)
+    rewind_workflow = _in_thread(Engine.rewind_workflow)
+    plan_rewind = _in_thread(Engine.plan_rewind)
+    fork_workflow = _in_thread(Engine.fork_workflow)
+    pause_workflow = _in_thread(Engine.pause_workflow)
+    resume_workflow = _in_thread(Engine.resume_workflow)
+    signal = _in_thread(Engine.signal)
+    approve = _in_thread(Engine.approve)
+    reject = _in_thread(Engine.reject)
+    retry_compensation = _in_thread(Engine.retry_compensation)
+    skip_compensation = _in_thread(Engine.skip_compensation)
+    resolve = _in_thread(Engine.resolve)
+
+    workflow_status = _in_thread(Engine.workflow_status)
+    workflow_timeline = _in_thread(Engine.workflow_timeline)
+    workflow_state_at = _in_thread(Engine.workflow_state_at)
+    effects = _in_thread(Engine.effects)
+    find_workflow = _in_thread(Engine.find_workflow)
+    list_workflows = _in_thread(Engine.list_workflows)

@@ -1,0 +1,146 @@
+"""Workflows inside an `eventsourcing` application: started and signalled in its transactions."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Unpack, cast
+from uuid import UUID, uuid4
+
+from eventsourcing.application import Application, ProcessingEvent
+from eventsourcing.persistence import IntegrityError, Recording
+
+from sagafold.api.arguments import (
+    CommandOptions,
+    DispatchOptions,
+    Signed,
+    check_options,
+    encode_payload,
+    new_run,
+    signature,
+)
+from sagafold.api.core import WorkflowId, run_id_of
+from sagafold.api.host_link import HostLink, Request
+from sagafold.api.running import Input, require_same_workflow
+from sagafold.api.steering import obey
+from sagafold.domain import events as ev
+from sagafold.domain.aggregate import WorkflowAggregate
+from sagafold.domain.decide import signals
+from sagafold.domain.decide.ports import Scene, Signature
+from sagafold.domain.definition.builder import Workflow
+from sagafold.domain.errors import DefinitionError, WorkflowNotFound
+from sagafold.infrastructure.transaction import Transaction
+from sagafold.infrastructure.writes import HostConflict
+
+if TYPE_CHECKING:
+    _Host = Application[Any]
+else:
+    _Host = object
+
+
+class WorkflowRequest(Request):
+    """Nothing happens until it is saved. `id` is the workflow's."""
+
+    def __init__(self, workflow_id: UUID, decide: Callable[[Transaction], object]) -> None:
+        self.id = self.originator_id = workflow_id
+        self._decide = decide
+
+
+class WithWorkflows(_Host):
+    """Put it before `Application`, or `ProcessApplication`, among a class's bases."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        order = cls.__mro__
+        if Application in order and order.index(Application) < order.index(WithWorkflows):
+            raise DefinitionError(f"write `class {cls.__name__}(WithWorkflows, Application)`")
+
+    def new_workflow(
+        self, workflow: Workflow[Any], state: Input = None, **options: Unpack[DispatchOptions]
+    ) -> WorkflowRequest:
+        """A workflow to `save` with aggregates, or to collect in a policy: all or none commit."""
+        link = HostLink.of(self)
+        if not isinstance(workflow, Workflow):
+            raise DefinitionError(f"expected a Workflow, not {workflow!r:.80}")
+        now = link.runs.clock.micros()
+        saga = new_run(
+            workflow.definition, state, options, new_id=uuid4(), limits=link.limits, now=now
+        )
+        (started,) = saga.collect_events()
+
+        def start(transaction: Transaction) -> None:
+            if existing := transaction.read(saga.run.id):
+                require_same_workflow(existing, saga.run)
+            else:
+                fresh = WorkflowAggregate.blank(saga.id)
+                fresh.emit(started, now)
+                transaction.add(fresh)
+
+        return WorkflowRequest(saga.id, start)
+
+    def new_signal(
+        self,
+        workflow_id: WorkflowId,
+        name: str,
+        payload: Any = None,
+        *,
+        missing_ok: bool = False,
+        **options: Unpack[Signed],
+    ) -> WorkflowRequest:
+        """A signal to `save` in the same way. If the workflow has ended or does not exist, the
+        save fails; with `missing_ok`, only the signal is dropped."""
+        link, run_id = HostLink.of(self), run_id_of(workflow_id)
+        check_options(options, Signed)
+        signature(options, None)
+
+        def send(saga: WorkflowAggregate, scene: Scene, by: Signature) -> None:
+            encoded = encode_payload(saga.run, name, payload, link.registry)
+            signals.send(saga, scene, by, name, encoded)
+
+        def deliver(transaction: Transaction) -> None:
+            saga = transaction.load(run_id)
+            ended = not saga or saga.run.inert or saga.run.outcome in ("completed", "cancelled")
+            if ended and missing_ok:
+                return
+            if saga is None:
+                raise WorkflowNotFound(f"there is no workflow {run_id} to signal")
+            obey(
+                saga,
+                transaction,
+                ev.SignalReceived,
+                send,
+                cast(CommandOptions, options),
+                None,
+                name,
+            )
+
+        return WorkflowRequest(UUID(run_id), deliver)
+
+    def _record(self, processing_event: ProcessingEvent[Any]) -> list[Recording[Any]]:
+        collected: list[Any] = processing_event.events
+        requests = [event for event in collected if isinstance(event, WorkflowRequest)]
+        if not requests:
+            return super()._record(processing_event)
+        collected[:] = [event for event in collected if not isinstance(event, WorkflowRequest)]
+        link = HostLink.of(self)
+        own_events = link.map(processing_event, by_engine=False)
+
+        # Deciding under the write lock is why a signal cannot conflict with a worker.
+        def decide(transaction: Transaction) -> Transaction:
+            transaction.attached = own_events
+            for request in requests:
+                request._decide(transaction)
+            return transaction
+
+        try:
+            return link.recordings(link.runs.exclusively(decide))
+        except HostConflict as conflict:
+            raise IntegrityError(str(conflict)) from conflict.__cause__
+
+    def _notify(self, recordings: list[Recording[Any]]) -> None:
+        if link := HostLink.existing(self):
+            link.notify(recordings, super()._notify)
+        else:
+            super()._notify(recordings)
+
+    def close(self) -> None:
+        if link := HostLink.existing(self):
+            link.store.close()
+        super().close()
