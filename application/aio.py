@@ -156,4 +156,5 @@ class AsyncEngine:
     workflow_state_at = _in_thread(Engine.workflow_state_at)
     effects = _in_thread(Engine.effects)
     find_workflow = _in_thread(Engine.find_workflow)
+    workflow_names = _in_thread(Engine.workflow_names)
     list_workflows = _in_thread(Engine.list_workflows)

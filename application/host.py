@@ -46,17 +46,18 @@ class WorkflowRequest(Request):
 class WithWorkflows(_Host):
     """Put it before `Application`, or `ProcessApplication`, among a class's bases."""
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        order = cls.__mro__
-        if Application in order and order.index(Application) < order.index(WithWorkflows):
-            raise DefinitionError(f"write `class {cls.__name__}(WithWorkflows, Application)`")
+    def _link(self) -> HostLink:
+        order = type(self).__mro__
+        if Application not in order[order.index(WithWorkflows) :]:
+            name = type(self).__name__
+            raise DefinitionError(f"write `class {name}(WithWorkflows, Application)`")
+        return HostLink.of(self)
 
     def new_workflow(
         self, workflow: Workflow[Any], state: Input = None, **options: Unpack[DispatchOptions]
     ) -> WorkflowRequest:
         """A workflow to `save` with aggregates, or to collect in a policy: all or none commit."""
-        link = HostLink.of(self)
+        link = self._link()
         if not isinstance(workflow, Workflow):
             raise DefinitionError(f"expected a Workflow, not {workflow!r:.80}")
         now = link.runs.clock.micros()
@@ -86,7 +87,7 @@ class WithWorkflows(_Host):
     ) -> WorkflowRequest:
         """A signal to `save` in the same way. If the workflow has ended or does not exist, the
         save fails; with `missing_ok`, only the signal is dropped."""
-        link, run_id = HostLink.of(self), run_id_of(workflow_id)
+        link, run_id = self._link(), run_id_of(workflow_id)
         check_options(options, Signed)
         signature(options, None)
 

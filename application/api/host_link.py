@@ -37,6 +37,9 @@ class HostLink:
     def __init__(self, host: Application[Any]) -> None:
         self.host, self.store = host, open_hosted(host)
         self._notifying = threading.RLock()
+        # A leader sets this at its first save, which would race with the worker's commits.
+        if getattr(host, "previous_max_notification_id", 0) is None:
+            vars(host)["previous_max_notification_id"] = host.recorder.max_notification_id() or 0
         self.follow(Runs(self.store, Clock()), Registry(), Limits())
 
     @classmethod
@@ -128,8 +131,6 @@ class HostLink:
     def _from_last_notified(self, recordings: list[Recording[Any]]) -> list[Recording[Any]]:
         host: Any = self.host
         first, last = recordings[0].notification.id, recordings[-1].notification.id
-        if host.previous_max_notification_id is None:
-            host.previous_max_notification_id = first - 1
         told = host.previous_max_notification_id
         if last - told == len(recordings) and first == told + 1:
             return recordings

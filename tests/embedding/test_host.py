@@ -218,7 +218,7 @@ def test_the_id_of_a_hosts_aggregate_is_not_a_workflow(shop, open_engine):
 
 def test_the_mixin_must_come_first():
     with pytest.raises(sagafold.DefinitionError, match="WithWorkflows, Application"):
-        type("Backwards", (Application, WithWorkflows), {})
+        type("Backwards", (Application, WithWorkflows), {})().new_workflow(FULFIL)
 
 
 def test_a_host_that_skips_the_table_lock_is_refused(postgres_env, open_host):
