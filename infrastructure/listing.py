@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 from sagafold.domain.fold.run import Status
 from sagafold.infrastructure.store import Store
 from sagafold.projections.rows import BUSY
-from sagafold.projections.summary import SUMMARY_COLUMNS
 
 FLAGS = {
     "blocked": "compensation = 'blocked'",
@@ -24,6 +23,8 @@ FLAGS = {
 """Each is spelled as its partial index is, and the rarest comes first."""
 
 _ORDER = "ORDER BY created_at DESC, seq DESC LIMIT ?"
+_LISTED = ("id", "version", "inert")
+_PAGE = 1000
 _MOST_RANGES = 200  # SQLite allows 500 terms in one compound statement.
 _NAMES = """
 WITH RECURSIVE names (found) AS (
@@ -43,9 +44,21 @@ class Place(NamedTuple):
     seq: int
 
 
-class Test(NamedTuple):
+class Listed(NamedTuple):
+    """As much of a run as it takes to go through many."""
+
+    place: Place
+    id: str
+    version: int
+    inert: str | None
+
+
+class Condition(NamedTuple):
     sql: str
     values: tuple[Any, ...] = ()
+
+
+_ALWAYS = Condition("1 = 1")
 
 
 @dataclass(frozen=True)
@@ -60,37 +73,42 @@ class Criteria:
     flags: tuple[tuple[str, bool], ...] = ()
 
 
-def _equal(column: str, value: object) -> Test:
-    return Test(f"{column} = ?", (value,))
+def _equal(column: str, value: object) -> Condition:
+    return Condition(f"{column} = ?", (value,))
 
 
-def _all(tests: Sequence[Test]) -> Test:
-    sql = " AND ".join(test.sql for test in tests) or "1 = 1"
-    return Test(sql, tuple(value for test in tests for value in test.values))
+def _all(conditions: Sequence[Condition]) -> Condition:
+    sql = " AND ".join(condition.sql for condition in conditions) or _ALWAYS.sql
+    return Condition(sql, tuple(value for condition in conditions for value in condition.values))
 
 
-def _matches(criteria: Criteria, store: Store) -> Test:
-    """Every criterion, in a form that no planner can match to an index."""
+def _unindexed(condition: Condition) -> Condition:
+    """A form that no planner can match to an index, and that it expects most rows to pass."""
+    return Condition(f"CASE WHEN {condition.sql} THEN 1 ELSE 0 END <> 0", condition.values)
+
+
+def _matches(criteria: Criteria, store: Store) -> Condition:
     equal = {
         "name": criteria.name,
         "definition_version": criteria.version,
         "step_name": criteria.step,
         "parent": criteria.parent,
     }
-    tests = [_equal(column, value) for column, value in equal.items() if value is not None]
-    tests += [Test(FLAGS[flag] if on else f"NOT ({FLAGS[flag]})") for flag, on in criteria.flags]
+    conditions = [_equal(column, value) for column, value in equal.items() if value is not None]
+    conditions += [
+        Condition(FLAGS[flag] if on else f"NOT ({FLAGS[flag]})") for flag, on in criteria.flags
+    ]
     if criteria.statuses:
-        tests.append(Test("status {in}", (store.listed(criteria.statuses),)))
-    every = _all(tests)
-    return Test(f"CASE WHEN {every.sql} THEN 1 ELSE 0 END <> 0", every.values)
+        conditions.append(Condition("status {in}", (store.listed(criteria.statuses),)))
+    return _unindexed(_all(conditions))
 
 
-def _period(criteria: Criteria, after: Place | None) -> list[Test]:
-    tests = [] if criteria.since is None else [Test("created_at >= ?", (criteria.since,))]
+def _period(criteria: Criteria, after: Place | None) -> list[Condition]:
+    conditions = [] if criteria.since is None else [Condition("created_at >= ?", (criteria.since,))]
     end = None if criteria.until is None else Place(criteria.until, 0)
     if ends := [place for place in (end, after) if place]:
-        tests.append(Test("(created_at, seq) < (?, ?)", min(ends)))
-    return tests
+        conditions.append(Condition("(created_at, seq) < (?, ?)", min(ends)))
+    return conditions
 
 
 class RunListing:
@@ -98,52 +116,61 @@ class RunListing:
         self._store = store
 
     def page(
-        self, criteria: Criteria, after: Place | None, limit: int
+        self, criteria: Criteria, after: Place | None, limit: int, columns: Sequence[str]
     ) -> list[tuple[Place, Sequence[Any]]]:
-        """Each run's place, and its values of `SUMMARY_COLUMNS`."""
+        """Each run's place, and its values of `columns`."""
         rest = [*_period(criteria, after), _matches(criteria, self._store)]
         ranges = [_all([*prefix, *rest]) for prefix in self._ranges(criteria)]
         found = {}
         for start in range(0, len(ranges), _MOST_RANGES):
-            for row in self._merge(ranges[start : start + _MOST_RANGES], limit):
+            for row in self._merge(ranges[start : start + _MOST_RANGES], limit, columns):
                 found[Place(*row[:2])] = row[2:]
         return sorted(found.items(), reverse=True)[:limit]
 
-    def among(self, criteria: Criteria, run_ids: Sequence[str]) -> list[Sequence[Any]]:
-        """The values of `SUMMARY_COLUMNS` for those of these runs that match."""
-        named = Test("id {in}", (self._store.listed(run_ids),))
-        test = _all([named, *_period(criteria, None), _matches(criteria, self._store)])
-        statement = f"SELECT {', '.join(SUMMARY_COLUMNS)} FROM {{runs}} WHERE {test.sql}"
-        return self._store.query(statement, test.values)
+    def every(self, criteria: Criteria) -> Iterator[Listed]:
+        after = None
+        while found := self.page(criteria, after, _PAGE, _LISTED):
+            yield from (Listed(place, *row) for place, row in found)
+            after = found[-1][0]
 
-    def names(self, lead: Test = Test("1 = 1")) -> list[str]:  # noqa: B008
+    def among(self, criteria: Criteria, run_ids: Sequence[str]) -> dict[str, Listed]:
+        """Those of these runs that match, by id."""
+        named = Condition("id {in}", (self._store.listed(run_ids),))
+        period = _all(_period(criteria, None))
+        where = _all([named, _unindexed(period), _matches(criteria, self._store)])
+        statement = f"SELECT created_at, seq, {', '.join(_LISTED)} FROM {{runs}} WHERE {where.sql}"
+        rows = self._store.query(statement, where.values)
+        return {row[2]: Listed(Place(*row[:2]), *row[2:]) for row in rows}
+
+    def names(self, lead: Condition = _ALWAYS) -> list[str]:
         """The workflow names, each found by one probe of the index that `lead` selects."""
         return [row[0] for row in self._store.query(_NAMES % {"lead": lead.sql}, lead.values * 2)]
 
-    def _merge(self, ranges: list[Test], limit: int) -> list[Any]:
+    def _merge(self, ranges: list[Condition], limit: int, columns: Sequence[str]) -> list[Any]:
         heads = " UNION ALL ".join(
-            f"SELECT * FROM (SELECT created_at, seq FROM {{runs}} WHERE {test.sql} {_ORDER}) head"
-            for test in ranges
+            f"SELECT * FROM (SELECT created_at, seq FROM {{runs}} WHERE {condition.sql} "
+            f"{_ORDER}) AS head"
+            for condition in ranges
         )
         return self._store.query(
-            f"SELECT created_at, seq, {', '.join(SUMMARY_COLUMNS)} FROM {{runs}} "
+            f"SELECT created_at, seq, {', '.join(columns)} FROM {{runs}} "
             f"WHERE seq IN (SELECT seq FROM ({heads}) AS heads {_ORDER})",
-            [*(value for test in ranges for value in (*test.values, limit)), limit],
+            [*(value for condition in ranges for value in (*condition.values, limit)), limit],
         )
 
-    def _ranges(self, criteria: Criteria) -> Iterator[Sequence[Test]]:
+    def _ranges(self, criteria: Criteria) -> Iterator[Sequence[Condition]]:
         """The leading columns of the index ranges that together hold every match."""
         statuses = [_equal("status", str(status)) for status in criteria.statuses or Status]
         flag = next((FLAGS[flag] for flag in FLAGS if (flag, True) in criteria.flags), None)
 
-        def named(lead: Test) -> list[Test]:
+        def named(lead: Condition) -> list[Condition]:
             names = [criteria.name] if criteria.name else self.names(lead)
             return [_all([lead, _equal("name", name)]) for name in names]
 
         if criteria.parent:
             yield from product([_equal("parent", criteria.parent)], statuses)
         elif flag:
-            yield from product(named(Test(flag)))
+            yield from product(named(Condition(flag)))
         elif criteria.step:
             yield from product(named(_equal("resting_step", criteria.step)), statuses)
             # Busy runs are no more than the workers can hold, so one range is sorted whole.

@@ -1,0 +1,237 @@
+"""One bulk command: choosing its runs, trying it on them in memory, and committing it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import partial
+from uuid import UUID
+
+from sagafold.api.selection import Selection
+from sagafold.api.steering import Command
+from sagafold.domain import events as ev
+from sagafold.domain import operations
+from sagafold.domain.aggregate import WorkflowAggregate
+from sagafold.domain.decide.commands import require_live
+from sagafold.domain.decide.ports import Signature
+from sagafold.domain.errors import InvalidArgument, SagafoldError, StoreError, StoreUnavailable
+from sagafold.infrastructure.listing import Criteria, Listed, RunListing
+from sagafold.infrastructure.operations import last_event, reached_by, record
+from sagafold.infrastructure.runs import Runs
+from sagafold.infrastructure.transaction import Transaction
+from sagafold.projections.batches import BatchReport, Standpoint
+from sagafold.projections.timeline import Timeline
+
+OnProgress = Callable[[int, int], None]
+_RUNS_PER_COMMIT = 100
+
+
+@dataclass(frozen=True)
+class Repair:
+    name: str
+    kind: type[ev.Commanded]
+    command: Command
+    target: str = ""
+    """The arguments that make it another repair, rather than another go at the same one."""
+
+
+class _Passed(Enum):
+    ALREADY = auto()
+    UNMATCHED = auto()
+
+
+_Finding = WorkflowAggregate | _Passed | str
+"""A run to repair, or why not: a text is a refusal."""
+
+
+class _Spoiled(Exception):
+    """A command was refused after it had emitted events, so its commit must start over."""
+
+
+class Batch:
+    """That a run was repaired is in its own history, in the very event that repaired it.
+
+    So no crash can come between a repair and the record of it.
+    """
+
+    def __init__(self, runs: Runs, repair: Repair, selection: Selection, by: Signature) -> None:
+        self._runs, self._listing = runs, RunListing(runs.store)
+        self._repair, self._selection = repair, selection
+        self._stream = operations.batch_stream(f"{repair.name} {selection.text} {repair.target}")
+        last = last_event(runs, self._stream)
+        self.name = by["batch"] or operations.batch_to_join(self._stream, last, repair.name)
+        self._by: Signature = {**by, "batch": self.name}
+        self._chosen_at: dict[str, int] = {}
+
+    def plan(self, limit: int | None) -> BatchReport:
+        plan, reached = BatchReport(self._repair.name, self.name), set[str]()
+        for chunk in _chunks(self._candidates(plan)):
+            scene = self._runs.begin()
+            for run_id, finding in self._survey(chunk).items():
+                if isinstance(finding, WorkflowAggregate):
+                    if finding.run.parent in reached:
+                        plan.with_parent.append(finding.id)
+                        reached.add(run_id)
+                        continue
+                    if len(plan.repaired) == limit:
+                        plan.limited = True
+                        return plan
+                if finding is not _Passed.UNMATCHED:
+                    self._try(run_id, finding, scene, plan)
+                    if UUID(run_id) not in plan.refused:
+                        reached.add(run_id)
+        return plan
+
+    def apply(self, plan: BatchReport, progress: OnProgress | None) -> BatchReport:
+        """Repair the planned runs and no others, each only if it still passes the filters."""
+        report, done = BatchReport(plan.command, plan.batch, True, limited=plan.limited), 0
+        report.already, report.with_parent = list(plan.already), list(plan.with_parent)
+        report.refused = dict(plan.refused)
+        if plan.repaired:
+            selection = self._selection.text
+            self._mark(
+                operations.BatchStarted(command=plan.command, selection=selection, **self._by)
+            )
+        for chunk in _chunks([str(run_id) for run_id in plan.repaired]):
+            _add(report, self._commit(chunk))
+            done += len(chunk)
+            if progress:
+                progress(done, len(plan.repaired))
+        if not plan.limited:
+            self._mark(operations.BatchFinished(**self._by))
+        return report
+
+    def _mark(self, event: ev.Commanded) -> None:
+        """Open or finish the batch, unless it is so already."""
+        with self._runs.store.transaction():
+            last = last_event(self._runs, self._stream)
+            is_open = isinstance(last, operations.BatchStarted) and last.batch == self.name
+            if is_open != isinstance(event, operations.BatchStarted):
+                record(self._runs, self._stream, event)
+
+    def _candidates(self, plan: BatchReport) -> list[str]:
+        """Oldest first, so that a parent comes before its children."""
+        if self._selection.ids is None:
+            newest_first = self._listing.every(self._selection.criteria)
+            return [run.id for run in newest_first if not run.inert][::-1]
+        found: list[Listed] = []
+        for chunk in _chunks(self._selection.ids):
+            known = self._listing.among(Criteria(), chunk)
+            found += known.values()
+            missing = f"there is no such workflow in {self._runs.store.description}"
+            plan.refused |= {UUID(run_id): missing for run_id in chunk if run_id not in known}
+        return [run.id for run in sorted(found)]
+
+    def _survey(self, run_ids: Sequence[str]) -> dict[str, _Finding]:
+        listed = self._listing.among(self._selection.criteria, run_ids)
+        short = self._runs.get_short({run.id: run.version for run in listed.values()})
+        findings: dict[str, _Finding] = dict.fromkeys(run_ids, _Passed.UNMATCHED)
+        for run_id in listed:
+            try:
+                saga = short.get(run_id) or self._runs.get(run_id)
+                if self._is_chosen(saga):
+                    findings[run_id] = saga
+            except StoreUnavailable:
+                raise
+            except StoreError as damage:
+                findings[run_id] = str(damage)
+        # This is read last, so it covers every event that the loaded runs have seen.
+        sound = [run_id for run_id in run_ids if not isinstance(findings[run_id], str)]
+        repaired = reached_by(self._runs, self.name, self._repair.kind, sound)
+        return findings | dict.fromkeys(repaired, _Passed.ALREADY)
+
+    def _is_chosen(self, saga: WorkflowAggregate) -> bool:
+        run, ran = saga.run, self._selection.ran
+        if not self._selection.has_error(run):
+            return False
+        if ran and self._chosen_at.get(run.id) != run.version:
+            timeline = Timeline().extend(self._runs.events(run.id))
+            if not (timeline.saga and ran.is_in(timeline.saga.run, timeline)):
+                return False
+            self._chosen_at[run.id] = run.version
+        return True
+
+    def _commit(self, run_ids: Sequence[str]) -> BatchReport:
+        spoiled: dict[str, _Finding] = {}
+        while True:
+            # Loading before the lock is taken leaves workers room to write between commits.
+            surveyed = self._survey(run_ids) | spoiled
+            try:
+                return self._runs.exclusively(partial(self._decide, run_ids, surveyed))
+            except _Spoiled as refusal:
+                spoiled[refusal.args[0]] = refusal.args[1]
+
+    def _decide(
+        self, run_ids: Sequence[str], surveyed: dict[str, _Finding], scene: Transaction
+    ) -> BatchReport:
+        listed, findings = self._listing.among(self._selection.criteria, run_ids), {}
+        for run_id in run_ids:
+            # Taken out, because a lost connection brings a second call, and these get changed.
+            finding = surveyed.pop(run_id, None)
+            version = listed[run_id].version if run_id in listed else None
+            if finding and not (
+                isinstance(finding, WorkflowAggregate) and finding.version != version
+            ):
+                findings[run_id] = finding
+        if moved := [run_id for run_id in run_ids if run_id not in findings]:
+            findings |= self._survey(moved)
+        report = BatchReport(self._repair.name, self.name)
+        for run_id in run_ids:
+            self._try(run_id, findings[run_id], scene, report)
+            refusal, saga = report.refused.get(UUID(run_id)), scene.sagas.get(run_id)
+            if refusal and saga and self._has_emitted(saga):
+                raise _Spoiled(run_id, refusal)
+        return report
+
+    def _try(self, run_id: str, finding: _Finding, scene: Transaction, report: BatchReport) -> None:
+        """Give the command to one run in `scene`, and put what came of it in the report."""
+        if finding is _Passed.ALREADY:
+            report.already.append(UUID(run_id))
+            return
+        if not isinstance(finding, WorkflowAggregate):
+            changed = "it has changed since the plan was made, and no longer passes the filters"
+            report.refused[UUID(run_id)] = finding if isinstance(finding, str) else changed
+            return
+        run = finding.run
+        before = Standpoint(run.plan.name, run.status.value, run.step_name)
+        saga = scene.sagas.setdefault(run_id, finding)
+        try:
+            require_live(saga.run)
+            if not self._has_emitted(saga):  # A relative's repair may have reached it.
+                self._repair.command(saga, scene, self._by)
+        except (InvalidArgument, StoreUnavailable):
+            raise
+        except SagafoldError as refusal:
+            report.refused[saga.id] = str(refusal)
+            return
+        if self._has_emitted(saga):
+            _count(report, saga, before)
+        else:
+            report.already.append(saga.id)
+
+    def _has_emitted(self, saga: WorkflowAggregate) -> bool:
+        return any(isinstance(event, self._repair.kind) for event in saga.pending_events)
+
+
+def _chunks(run_ids: Sequence[str]) -> Iterator[Sequence[str]]:
+    for start in range(0, len(run_ids), _RUNS_PER_COMMIT):
+        yield run_ids[start : start + _RUNS_PER_COMMIT]
+
+
+def _count(report: BatchReport, saga: WorkflowAggregate, before: Standpoint) -> None:
+    ledger = saga.run.ledger
+    closed = [e.entry for e in saga.pending_events if isinstance(e, ev.EffectResolved)]
+    report.repaired.append(saga.id)
+    report.standpoints[before] += 1
+    report.undos.update(ledger.entries[place].name for place in reversed(ledger.owed))
+    report.left_standing.update(ledger.entries[place].name for place in ledger.left)
+    report.resolved.update(ledger.entries[place].name for place in closed)
+
+
+def _add(report: BatchReport, more: BatchReport) -> None:
+    report.repaired += more.repaired
+    report.already += more.already
+    report.refused |= more.refused
+    report.standpoints += more.standpoints
+    report.undos += more.undos
+    report.left_standing += more.left_standing
+    report.resolved += more.resolved

@@ -1,0 +1,97 @@
+"""Which runs a bulk command is for: the listing's filters, and those that read a run's history."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from hashlib import sha256
+from typing import Any
+
+from sagafold.api.core import WorkflowId, run_id_of
+from sagafold.api.filters import Filters, criteria_of, optional_moment, optional_name
+from sagafold.domain import events as ev
+from sagafold.domain.errors import InvalidArgument
+from sagafold.domain.fold.run import Run
+from sagafold.infrastructure.listing import Criteria
+from sagafold.projections.timeline import Timeline
+
+
+class Selecting(Filters, total=False):
+    ids: Iterable[WorkflowId] | None
+    error: str | None
+    """Text within the run's error, or its blocked undo's, in any case."""
+    ran_step: str | None
+    """With the next three, it describes one attempt that no rewind has abandoned."""
+    ran_build: str | None
+    ran_since: datetime | None
+    ran_until: datetime | None
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """What an attempt must have been. The times are those of its start."""
+
+    step: str | None = None
+    build: str | None = None
+    since: int | None = None
+    until: int | None = None
+
+    def is_in(self, run: Run, timeline: Timeline) -> bool:
+        return any(
+            isinstance(event := entry.record, ev.StepStarted | ev.PartStarted)
+            and not entry.abandoned
+            and self.step in (None, entry.step, run.plan.steps[event.step].name)
+            and self.build in (None, event.build)
+            and (self.since is None or event.at >= self.since)
+            and (self.until is None or event.at < self.until)
+            for entry in timeline.entries
+        )
+
+
+@dataclass(frozen=True)
+class Selection:
+    criteria: Criteria
+    ids: tuple[str, ...] | None = None
+    error: str | None = None
+    ran: Attempt | None = None
+
+    def has_error(self, run: Run) -> bool:
+        wanted = (self.error or "").casefold()
+        return any(wanted in (text or "").casefold() for text in (run.error, run.blocked))
+
+    @property
+    def text(self) -> str:
+        """JSON that is the same whenever the filters are. It has a digest in place of the ids."""
+        ran = {f"ran_{name}": value for name, value in asdict(self.ran or Attempt()).items()}
+        given = asdict(self.criteria) | dict(self.criteria.flags) | ran
+        given |= {"error": self.error, "flags": None}
+        if self.ids is not None:
+            digest = sha256(" ".join(self.ids).encode()).hexdigest()
+            given |= {"ids": len(self.ids), "ids_sha256": digest}
+        return json.dumps({name: value for name, value in given.items() if value not in (None, ())})
+
+
+def selection_of(options: Any) -> Selection:
+    ids, error = options.get("ids"), options.get("error")
+    if ids is not None and (isinstance(ids, str | bytes) or not isinstance(ids, Iterable)):
+        raise InvalidArgument(f"ids must be a list of workflow ids, not {ids!r:.80}")
+    if error is not None and not (isinstance(error, str) and error.strip()):
+        raise InvalidArgument(f"error must be text to look for, not {error!r:.80}")
+    ran = Attempt(
+        optional_name(options.get("ran_step"), "ran_step"),
+        optional_name(options.get("ran_build"), "ran_build"),
+        optional_moment(options.get("ran_since"), "ran_since"),
+        optional_moment(options.get("ran_until"), "ran_until"),
+    )
+    selection = Selection(
+        criteria_of(options),
+        None if ids is None else tuple(sorted(set(map(run_id_of, ids)))),
+        error,
+        None if ran == Attempt() else ran,
+    )
+    if selection == Selection(Criteria()):
+        raise InvalidArgument(
+            "no filter was given, and a bulk command never takes that to mean every workflow; "
+            "choose runs by name, status, ids or another filter"
+        )
+    return selection
