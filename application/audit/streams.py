@@ -1,0 +1,96 @@
+"""Reading many streams of the log, in batches of bounded size."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain, groupby
+from operator import itemgetter
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from sagafold.infrastructure.store import TOPIC_PREFIX, Store
+
+STREAMS_A_PAGE = 250
+_BYTES_A_BATCH = 4_000_000
+_ROW_OVERHEAD = 200
+_EXTENTS = (
+    "SELECT originator_id, MAX(originator_version), COUNT(*), SUM(LENGTH(state)) FROM {events} "
+    "WHERE originator_id %s GROUP BY originator_id "
+    "HAVING MAX(CASE WHEN topic LIKE ? THEN 1 ELSE 0 END) = 1 ORDER BY originator_id LIMIT ?"
+)
+_ROWS = "SELECT originator_version, topic, state, {position}, originator_id FROM {events} "
+
+Row = tuple[int, str, bytes, int, Any]
+"""An event's version, topic, state, position in the log, and stream key."""
+
+
+class Extent(NamedTuple):
+    key: Any
+    stream: str
+    head: int
+    events: int
+    weight: int
+    """About the memory that its rows take."""
+
+
+def _extents(store: Store, test: str, value: Any, limit: int) -> list[Extent]:
+    rows = store.query(_EXTENTS % test, (value, f"{TOPIC_PREFIX}%", limit))
+    return [
+        Extent(key, store.stream_of(key), head, events, (size or 0) + events * _ROW_OVERHEAD)
+        for key, head, events, size in rows
+    ]
+
+
+def extents_after(store: Store, last: Extent | None) -> list[Extent]:
+    """The next page of sagafold's streams, in order of id. A host's own are passed over."""
+    if last is None:
+        return _extents(store, ">= ?", store.stream_key(str(UUID(int=0))), STREAMS_A_PAGE)
+    return _extents(store, "> ?", last.key, STREAMS_A_PAGE)
+
+
+def extents_of(store: Store, streams: list[str]) -> list[Extent]:
+    """Those of `streams` that have events, in the order given."""
+    keys = store.listed(map(store.stream_key, streams))
+    found = {e.stream: e for e in _extents(store, "{in_streams}", keys, len(streams))}
+    return [found[stream] for stream in streams if stream in found]
+
+
+def batches(extents: Iterable[Extent]) -> Iterator[list[Extent]]:
+    """As many streams as are light enough to read at once. A heavy one is alone."""
+    batch: list[Extent] = []
+    weight = 0
+    for extent in extents:
+        if batch and weight + extent.weight > _BYTES_A_BATCH:
+            yield batch
+            batch, weight = [], 0
+        batch.append(extent)
+        weight += extent.weight
+    if batch:
+        yield batch
+
+
+def read_batch(store: Store, batch: list[Extent]) -> Iterator[tuple[Extent, Iterable[Row]]]:
+    if batch[0].weight > _BYTES_A_BATCH:
+        yield batch[0], chain.from_iterable(_pages(store, batch[0]))
+        return
+    rows = store.query(
+        _ROWS + "WHERE originator_id {in_streams} ORDER BY originator_id, originator_version",
+        (store.listed(store.stream_key(extent.stream) for extent in batch),),
+    )
+    by_key = {key: list(group) for key, group in groupby(rows, itemgetter(4))}
+    for extent in batch:
+        yield extent, by_key.get(extent.key, ())
+
+
+def read_streams(store: Store, extents: list[Extent]) -> Iterator[tuple[Extent, Iterable[Row]]]:
+    for batch in batches(extents):
+        yield from read_batch(store, batch)
+
+
+def _pages(store: Store, extent: Extent) -> Iterator[list[Row]]:
+    size, after = max(1, extent.events * _BYTES_A_BATCH // extent.weight), -(2**62)
+    statement = (
+        _ROWS + "WHERE originator_id = ? AND originator_version > ? "
+        "ORDER BY originator_version LIMIT ?"
+    )
+    while page := store.query(statement, (extent.key, after, size)):
+        yield page
+        after = page[-1][0]

@@ -1,0 +1,63 @@
+"""The rows beside the log: what they hold, and what a fold says they should hold."""
+
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from sagafold.domain.decide.due import due
+from sagafold.domain.fold.run import Run
+from sagafold.infrastructure.store import ROW_COLUMNS, Store
+from sagafold.projections.rows import Booking, booking_of, progress_of, standing_of
+
+_COLUMNS = ", ".join(ROW_COLUMNS)
+_PUT = (
+    f"INSERT INTO {{runs}} (id, {_COLUMNS}, lane, wake_at) "
+    f"VALUES ({', '.join('?' * (len(ROW_COLUMNS) + 3))}) ON CONFLICT (id) DO UPDATE SET "
+    + ", ".join(f"{column} = excluded.{column}" for column in ROW_COLUMNS)
+    + "".join(
+        f", {hint} = CASE WHEN {{runs}}.owner IS NULL THEN excluded.{hint} END"
+        for hint in Booking._fields
+    )
+)
+
+
+class Listed(NamedTuple):
+    facts: tuple[Any, ...]
+    """The values of `ROW_COLUMNS`."""
+    booking: Booking
+    owner: str | None
+
+    @property
+    def version(self) -> Any:
+        return self.facts[ROW_COLUMNS.index("version")]
+
+
+def facts_of(run: Run) -> tuple[Any, ...]:
+    return (*progress_of(run), *standing_of(run))
+
+
+def listed(store: Store, run_ids: Collection[str]) -> dict[str, Listed]:
+    statement = f"SELECT id, lane, wake_at, owner, {_COLUMNS} FROM {{runs}} WHERE id {{in}}"
+    return {
+        row[0]: Listed(tuple(row[4:]), Booking(row[1], row[2]), row[3])
+        for row in store.query(statement, (store.listed(run_ids),))
+    }
+
+
+def with_snapshots(store: Store, run_ids: Collection[str]) -> set[str]:
+    statement = "SELECT id FROM {snapshots} WHERE id {in}"
+    return {row[0] for row in store.query(statement, (store.listed(run_ids),))}
+
+
+def put_rows(store: Store, runs: Sequence[Run], now: int) -> None:
+    """Inside a transaction. A row keeps its place in the listing, and its worker."""
+    store.execute_many(
+        _PUT, [(run.id, *facts_of(run), *booking_of(run, due(run), now)) for run in runs]
+    )
+
+
+def forget(store: Store, run_ids: Collection[str]) -> None:
+    """Inside a transaction, delete all that is kept beside these runs' events."""
+    ids = (store.listed(run_ids),)
+    store.execute("DELETE FROM {runs} WHERE id {in}", ids)
+    store.execute("DELETE FROM {snapshots} WHERE id {in}", ids)
+    store.execute("DELETE FROM {waits} WHERE waiter {in}", ids)
