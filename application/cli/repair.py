@@ -167,7 +167,7 @@ def resolve(
 def rewind(
     request: Request,
     workflow: OneOrMany = None,
-    step: StepArgument = None,
+    target: StepArgument = None,
     compensate: Annotated[
         bool, typer.Option("--compensate", help="Undo what is abandoned before going on.")
     ] = False,
@@ -189,7 +189,7 @@ def rewind(
         "upgrade": upgrade,
         "force": force,
     }
-    if request.is_bulk and step is None:
+    if request.is_bulk and target is None:
         _only_for_one(position, "--position")
         if workflow is None:
             raise InvalidArgument('give the step to go back to: its name, its number or "start"')
@@ -197,9 +197,9 @@ def rewind(
         return
     workflow_id, how = request.one(workflow), {**how, **request.options, "position": position}
     if request.manner.dry_run:
-        _print_rewind(engine.plan_rewind(workflow_id, parse_step(step), **how))
+        _print_rewind(engine.plan_rewind(workflow_id, parse_step(target), **how))
     else:
-        print_outcome("rewound", engine.rewind_workflow(workflow_id, parse_step(step), **how))
+        print_outcome("rewound", engine.rewind_workflow(workflow_id, parse_step(target), **how))
 
 
 def _print_rewind(plan: RewindPlan) -> None:
