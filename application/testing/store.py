@@ -1,0 +1,60 @@
+"""A store in memory whose next commit can be made to go wrong."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Literal
+
+from sagafold.infrastructure.sqlite import SQLiteStore
+from sagafold.infrastructure.store import SIDE_TABLES
+from sagafold.infrastructure.writes import ConnectionLost
+
+CommitFault = Literal["crash_before_commit", "crash_after_commit", "lost_commit", "lost_ack"]
+_BEFORE = ("crash_before_commit", "lost_commit")
+_CRASHES = ("crash_before_commit", "crash_after_commit")
+
+
+class Killed(BaseException):
+    """Stands for `kill -9`, so the engine's own error handling never sees it."""
+
+
+class FaultyStore(SQLiteStore):
+    fault: CommitFault | None = None
+    """What happens to the next commit that has events. A crash waits for a worker's commit."""
+    in_worker = False
+    _watching = _appended = False
+
+    def __init__(self) -> None:
+        super().__init__(None)
+
+    def append(self, events: Sequence[tuple[Any, int, str, bytes]]) -> None:
+        self._appended |= bool(events)
+        super().append(events)
+
+    def transaction(self) -> AbstractContextManager[None]:
+        if self.fault is None or self._watching or (self.fault in _CRASHES and not self.in_worker):
+            return super().transaction()
+        return self._doomed_transaction()
+
+    @contextmanager
+    def _doomed_transaction(self) -> Iterator[None]:
+        self._watching, self._appended = True, False
+        try:
+            with super().transaction():
+                yield
+                if self.fault in _BEFORE:
+                    self._strike()
+            self._strike()
+        finally:
+            self._watching = False
+
+    def _strike(self) -> None:
+        if self._appended:
+            fault, self.fault = self.fault, None
+            raise Killed if fault in _CRASHES else ConnectionLost("the connection was lost")
+
+    def wipe(self) -> None:
+        self.fault = None
+        with self.transaction():
+            for table in ("events", *SIDE_TABLES):
+                if table != "meta":
+                    self.query(f"DELETE FROM {{{table}}}")
