@@ -2,45 +2,77 @@
 
 import sys
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any
+from functools import cache
+from typing import TYPE_CHECKING
+
+from sagafold.domain.fold.run import WHOLE
 
 if TYPE_CHECKING:
+    from opentelemetry.propagators.textmap import TextMapPropagator
+    from opentelemetry.trace import Tracer
+
     from sagafold.worker.job import Job
 
 _NO_SPAN = nullcontext()
 _API = "opentelemetry.trace"
 
 
-def _propagator() -> Any:
+@cache
+def _propagator() -> "TextMapPropagator":
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
     return TraceContextTextMapPropagator()
 
 
-def current_trace() -> str | None:
-    """The dispatcher's W3C `traceparent`, which the run keeps."""
+@cache
+def _tracer() -> "Tracer":
+    """Until the host sets its provider this is a proxy, which then follows that provider."""
+    from opentelemetry.trace import get_tracer
+
+    return get_tracer("sagafold")
+
+
+def current_trace(workflow: str = "") -> str | None:
+    """The W3C `traceparent` that a new run keeps.
+
+    Outside any trace a span is made for the dispatch, so that the run's steps share a root.
+    """
     if _API not in sys.modules:
         return None
     carrier: dict[str, str] = {}
     _propagator().inject(carrier)
+    if not carrier and _has_provider():
+        name, attributes = f"dispatch {workflow}".strip(), {"sagafold.workflow": workflow}
+        with _tracer().start_as_current_span(name, attributes=attributes):
+            _propagator().inject(carrier)
     return carrier.get("traceparent")
 
 
 def span(job: "Job") -> AbstractContextManager[object]:
-    if _API not in sys.modules:
+    if _API not in sys.modules or (job.trace is None and not _has_provider()):
         return _NO_SPAN
-    from opentelemetry import trace
-
     execution = job.execution
-    return trace.get_tracer("sagafold").start_as_current_span(
+    attributes: dict[str, str | int] = {
+        "sagafold.workflow": job.workflow,
+        "sagafold.workflow_id": job.run_id,
+        "sagafold.step": execution.name,
+        "sagafold.role": execution.role,
+        "sagafold.attempt": job.attempt,
+        "sagafold.idempotency_key": job.key,
+    }
+    if execution.part != WHOLE:
+        attributes["sagafold.part"] = execution.part
+    if job.step_key:
+        attributes["sagafold.step_idempotency_key"] = job.step_key
+    return _tracer().start_as_current_span(
         f"undo {execution.name}" if execution.role == "undo" else execution.name,
         context=_propagator().extract({"traceparent": job.trace} if job.trace else {}),
-        attributes={
-            "sagafold.workflow": job.workflow,
-            "sagafold.workflow_id": job.run_id,
-            "sagafold.step": execution.name,
-            "sagafold.role": execution.role,
-            "sagafold.attempt": job.attempt,
-            "sagafold.idempotency_key": job.key,
-        },
+        attributes=attributes,
     )
+
+
+def _has_provider() -> bool:
+    """Many libraries import the API. Without a provider its spans are wasted work."""
+    from opentelemetry import trace
+
+    return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)

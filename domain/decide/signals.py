@@ -1,5 +1,8 @@
 """Sending signals, and ending a wait with them."""
 
+from bisect import bisect_left
+from operator import attrgetter
+
 from sagafold.domain import events as ev
 from sagafold.domain import values
 from sagafold.domain.aggregate import WorkflowAggregate
@@ -34,6 +37,18 @@ def waits_for(run: Run, name: str) -> list[StepPlan]:
     return [step for step in run.plan.steps if name in step.signals]
 
 
+def approval_named(run: Run, name: str | None) -> str:
+    """The signal that a decision is for. It may go unnamed where there is only one."""
+    names = list(dict.fromkeys(step.signals[0] for step in run.plan.steps if step.approval))
+    if name is None and len(names) == 1:
+        return names[0]
+    if name in names:
+        return name
+    if not names:
+        raise CommandRefused(f"workflow {run.id} has no wait_for_approval; send it a signal")
+    raise InvalidArgument(f"name one of the workflow's approvals: {', '.join(names)}")
+
+
 def _is_decision(value: object) -> bool:
     return isinstance(value, dict) and isinstance(value.get("approved"), bool)
 
@@ -42,7 +57,9 @@ def read(saga: WorkflowAggregate, scene: Scene, crew: Crew) -> None:
     run, step, visit = saga.run, saga.run.step, saga.run.visit
     assert visit
     errors: list[str] = []
-    found = {name: s for name in step.signals if (s := _first_fit(run, crew, name, errors))}
+    found = _fits(run, crew, visit.examined, errors)
+    if found and visit.need > 1 and visit.examined:
+        found = _fits(run, crew, 0, [])  # A new fit may complete a set with older ones.
     if len(found) < visit.need:
         error = storable(errors[-1])[:4000] if errors else None
         saga.emit(ev.SignalsPassedOver(step=run.position, error=error), scene.now)
@@ -59,14 +76,23 @@ def read(saga: WorkflowAggregate, scene: Scene, crew: Crew) -> None:
         complete_step(saga, scene.now, vet(run, crew, _update(run, taken)))
 
 
-def _first_fit(run: Run, crew: Crew, name: str, errors: list[str]) -> Signal | None:
+def _fits(run: Run, crew: Crew, since: int, errors: list[str]) -> dict[str, Signal]:
+    """For each name, the first signal after the version `since` that the wait accepts."""
+    found = {}
+    for name in run.step.signals:
+        waiting = run.signals.get(name, [])
+        fresh = waiting[bisect_left(waiting, since, key=attrgetter("version")) :]
+        if signal := _first_fit(run, crew, fresh, errors):
+            found[name] = signal
+    return found
+
+
+def _first_fit(run: Run, crew: Crew, signals: list[Signal], errors: list[str]) -> Signal | None:
     step, visit = run.step, run.visit
     assert visit
-    for signal in run.signals.get(name, ()):
+    for signal in signals:
         if visit.until is not None and signal.at > visit.until:
             return None
-        if visit.need == 1 and signal.version < visit.examined:
-            continue
         if step.approval and not (signal.actor and _is_decision(values.decode(signal.payload))):
             continue
         try:

@@ -41,7 +41,7 @@ def _start_part(saga: WorkflowAggregate, scene: Scene, crew: Crew, part: int) ->
     step = saga.run.step
     call = step.branches[part].call if step.branches else step.call
     if call is None:
-        children.start_child(saga, scene, part)
+        children.start_child(saga, scene, part, crew)
     elif crew.has_room(saga.run, call, False):
         start_handler(saga, scene.now, crew, part, call.handler if step.branches else step.name)
     else:

@@ -1,5 +1,6 @@
 """Steps that wait: for a time, for signals, or for other workflows."""
 
+import math
 from datetime import datetime
 from typing import Any
 from uuid import UUID
@@ -15,6 +16,8 @@ from sagafold.domain.errors import LimitExceeded, StateError
 from sagafold.domain.fold.run import Run
 from sagafold.domain.moments import after, to_micros
 from sagafold.domain.state import as_value
+
+_FARTHEST = after(0, math.inf)
 
 
 def begin(saga: WorkflowAggregate, scene: Scene) -> None:
@@ -42,7 +45,8 @@ def _from_state(run: Run, key: str) -> Any:
 def _moment(run: Run, key: str) -> int:
     value = _from_state(run, key)
     try:
-        return to_micros(datetime.fromisoformat(value) if isinstance(value, str) else value)
+        moment = datetime.fromisoformat(value) if isinstance(value, str) else value
+        return min(to_micros(moment), _FARTHEST)
     except (TypeError, ValueError):
         raise StateError(
             f"state[{key!r}] must be a datetime with a time zone, not {value!r:.80}"
