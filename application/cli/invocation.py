@@ -4,6 +4,7 @@ import getpass
 import os
 import shlex
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -78,15 +79,29 @@ def _imported(target: str) -> Engine:
         raise InvalidArgument(
             f"--app takes module:engine, such as shop.flows:engine, not {target!r}"
         )
+    if module_name.endswith(".py"):
+        raise InvalidArgument(f"--app takes a module's name, without .py, not {target!r}")
     if (folder := os.getcwd()) not in sys.path:
         sys.path.insert(0, folder)
     try:
         engine = getattr(import_module(module_name), attribute)
     except Exception as error:
-        raise InvalidArgument(f"cannot load --app {target}: {describe(error)}") from error
+        cause = f"{describe(error)}{_place_in(module_name, error)}"
+        raise InvalidArgument(f"cannot load --app {target}: {cause}") from error
     if not isinstance(engine, Engine):
         raise InvalidArgument(f"--app {target} is a {type(engine).__name__}, not a sagafold Engine")
     return engine
+
+
+def _place_in(module_name: str, error: Exception) -> str:
+    """The application's last line before `error`, in place of a traceback."""
+    package = module_name.partition(".")[0]
+    places = [
+        f" ({os.path.relpath(frame.f_code.co_filename)}, line {line})"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").partition(".")[0] == package
+    ]
+    return places[-1] if places else ""
 
 
 def _os_user() -> str:

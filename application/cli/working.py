@@ -30,7 +30,6 @@ from sagafold.cli.shared import (
     wants_json,
 )
 from sagafold.domain.errors import InvalidArgument
-from sagafold.engine import Engine
 from sagafold.worker.logs import log, logger
 
 
@@ -112,36 +111,32 @@ def worker(
         )
     if queue or concurrency:
         engine.configure_worker(queues=queue, concurrency=concurrency)
-    with _logging_at(log_level), _draining_on_signals():
+    with _logging_at(log_level), _interrupted_by_sigterm():
         try:
             log(logging.INFO, f"working on {names} in {engine._store.description}")
-            _work(engine, until_idle)
+            engine.start()
+            (engine.run_until_idle if until_idle else _sleep_forever)()
+        except KeyboardInterrupt:
+            if not engine.stop(timeout=0):
+                log(logging.WARNING, "draining: running handlers finish; Ctrl-C stops at once")
+            if until_idle:
+                raise  # It has not done what was asked, and the exit status must say so.
         finally:
             engine.stop()
         log(logging.INFO, "stopped")
 
 
-def _work(engine: Engine, until_idle: bool) -> None:
-    if until_idle:
-        # Interrupted, it has not done what was asked, and the exit status says so.
-        engine.run_until_idle()
-        return
-    try:
-        engine.start()
-        while True:
-            # A signal that the kernel hands to another thread does not end a sleep.
-            time.sleep(0.5)
-    except KeyboardInterrupt:
-        return
+def _sleep_forever() -> None:
+    while True:
+        time.sleep(0.25)  # A signal that the kernel hands to another thread ends no sleep.
 
 
 @contextmanager
-def _draining_on_signals() -> Iterator[None]:
+def _interrupted_by_sigterm() -> Iterator[None]:
     def drain(number: int, frame: object) -> None:
         # Supervisors often send SIGTERM twice, to the process and to its group.
         signal.signal(signal.SIGTERM, lambda number, frame: None)
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-        log(logging.WARNING, "draining: running handlers will finish; Ctrl-C stops at once")
         raise KeyboardInterrupt
 
     earlier = {number: signal.signal(number, drain) for number in (signal.SIGTERM, signal.SIGINT)}
