@@ -15,7 +15,7 @@ from sagafold.cli.shared import command, console, print_json, wants_json
 from sagafold.domain.errors import InvalidArgument
 
 _SQLITE = "sqlite:///"
-_BEAT_SECONDS = 0.6
+_BEAT_SECONDS = 0.4
 
 
 @command("demo", "Run")

@@ -88,9 +88,13 @@ def _imported(target: str) -> Engine:
     except Exception as error:
         cause = f"{describe(error)}{_place_in(module_name, error)}"
         raise InvalidArgument(f"cannot load --app {target}: {cause}") from error
-    if not isinstance(engine, Engine):
-        raise InvalidArgument(f"--app {target} is a {type(engine).__name__}, not a sagafold Engine")
-    return engine
+    if isinstance(engine, Engine):
+        return engine
+    from sagafold.aio import AsyncEngine  # asyncio is slow to import.
+
+    if isinstance(engine, AsyncEngine):
+        return engine.engine
+    raise InvalidArgument(f"--app {target} is a {type(engine).__name__}, not a sagafold Engine")
 
 
 def _place_in(module_name: str, error: Exception) -> str:

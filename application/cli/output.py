@@ -5,7 +5,7 @@ import json
 import math
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -168,16 +168,19 @@ def print_new_id(workflow_id: UUID) -> None:
 def _draw(rows: list[Sequence[object]]) -> None:
     # Rich's own Table takes about a millisecond a row, and a timeline can have 100,000.
     from rich.cells import cell_len
-    from rich.style import Style
 
-    screen = console()
-    colours = screen.color_system is not None and not screen.no_color
+    paint = _painter()
     texts = [[text_of(cell) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*texts, strict=True)]
     for row, line in zip(rows, texts, strict=True):
         cells = []
         for cell, text, width in zip(row, line, widths, strict=True):
-            style = cell.style if colours and isinstance(cell, Styled) else ""
             padding = " " * (min(width, _WIDEST_PADDING) - cell_len(text))
-            cells.append((Style.parse(style).render(text) if style else text) + padding)
+            cells.append((paint(text, cell.style) if isinstance(cell, Styled) else text) + padding)
         print("  ".join(cells).rstrip())
+
+
+def _painter() -> Callable[[str, str], str]:
+    if sys.stdout.isatty() and (screen := console()).color_system and not screen.no_color:
+        return lambda text, style: screen.get_style(style or "none").render(text)
+    return lambda text, style: text

@@ -27,7 +27,7 @@ class Stage:
         self._screen, self._beat = screen, beat
         self._calls: SimpleQueue[Call | None] = SimpleQueue()
         self._records: dict[str, Record] = {}
-        self._live = Live(console=screen, auto_refresh=False, transient=True)
+        self._live: Live
 
     def report(self, call: Call) -> None:
         """Called on the engine's threads. Only `watch` draws, so a closed pipe fails no step."""
@@ -36,7 +36,8 @@ class Stage:
     @contextmanager
     def act(self, title: str) -> Iterator[None]:
         self._print(Text(f"\n{title}", "bold cyan"), indent=0)
-        self._live.update(self._table())
+        # A Live that is started again erases as many lines as it last drew.
+        self._live = Live(self._table(), console=self._screen, auto_refresh=False, transient=True)
         if self._screen.is_terminal:
             self._live.start(refresh=True)
         try:

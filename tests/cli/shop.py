@@ -51,3 +51,4 @@ WORKFLOWS = [
     Workflow("invoice", state=Invoice).then(lambda state: None),
 ]
 engine = Engine(os.environ["SHOP_DB"], WORKFLOWS, build="v1")
+awaitable = engine.aio

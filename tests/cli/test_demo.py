@@ -61,10 +61,29 @@ def test_the_demo_refuses_any_store_but_a_new_file(folder, words):
     assert list(folder.iterdir()) == []
 
 
-def test_on_a_terminal_the_records_are_redrawn_as_they_change(sqlite_url):
-    screen = Console(file=io.StringIO(), force_terminal=True, width=80, _environ={"TERM": "xterm"})
-    story.tell(sqlite_url, "sagafold", screen, beat=0)
-    assert re.search(r"│[^\n]*usr_2 globex", screen.file.getvalue())
+def played(url, terminal):
+    screen = Console(
+        file=io.StringIO(), force_terminal=terminal, width=80, _environ={"TERM": "xterm"}
+    )
+    story.tell(url, "sagafold", screen, beat=0)
+    return re.sub("[0-9a-f]{8}", "ID", screen.file.getvalue())
+
+
+def left_on_screen(output):
+    lines, row = [""] * 200, 0
+    for piece in re.split(r"(\n|\r|\x1b\[[0-9;?]*[A-Za-z])", output):
+        row += {"\n": 1, "\x1b[1A": -1}.get(piece, 0)
+        if piece == "\x1b[2K":
+            lines[row] = ""
+        elif piece.isprintable():
+            lines[row] += piece
+    return lines
+
+
+def test_on_a_terminal_records_come_and_go_and_the_story_stays(sqlite_url):
+    live, piped = played(sqlite_url, terminal=True), played(sqlite_url, terminal=False)
+    assert "usr_2 globex" in live and "usr_2 globex" not in piped
+    assert left_on_screen(live) == left_on_screen(piped)
 
 
 def test_the_demo_uses_only_the_public_api():

@@ -90,3 +90,9 @@ def test_json_output_loads_no_drawing_or_web_library(shop):
         "assert not {'rich', 'starlette', 'psycopg', 'hypothesis'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+def test_an_application_may_offer_its_asyncio_engine(shop):
+    run = shop.dispatch("order")
+    shop.work("--app", "shop:awaitable")
+    assert shop.status(run)["status"] == "completed"
