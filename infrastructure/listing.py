@@ -6,7 +6,7 @@ for is rare.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -22,7 +22,6 @@ FLAGS = {
 }
 """Each is spelled as its partial index is, and the rarest comes first."""
 
-_ORDER = "ORDER BY created_at DESC, seq DESC LIMIT ?"
 _LISTED = ("id", "version", "inert")
 _PAGE = 1000
 _MOST_RANGES = 200  # SQLite allows 500 terms in one compound statement.
@@ -58,7 +57,9 @@ class Condition(NamedTuple):
     values: tuple[Any, ...] = ()
 
 
-_ALWAYS = Condition("1 = 1")
+_BY_STATUS = Condition("status <> ''")
+_BY_NAME = Condition("name <> ''")
+_BY_UNWOUND = Condition("status = 'failed' AND attention = 0")
 
 
 @dataclass(frozen=True)
@@ -74,11 +75,12 @@ class Criteria:
 
 
 def _equal(column: str, value: object) -> Condition:
-    return Condition(f"{column} = ?", (value,))
+    # Shown the value, PostgreSQL would plan every call anew, which takes longer than the page.
+    return Condition(f"{column} = (SELECT ?)", (value,))
 
 
 def _all(conditions: Sequence[Condition]) -> Condition:
-    sql = " AND ".join(condition.sql for condition in conditions) or _ALWAYS.sql
+    sql = " AND ".join(condition.sql for condition in conditions) or "1 = 1"
     return Condition(sql, tuple(value for condition in conditions for value in condition.values))
 
 
@@ -119,8 +121,9 @@ class RunListing:
         self, criteria: Criteria, after: Place | None, limit: int, columns: Sequence[str]
     ) -> list[tuple[Place, Sequence[Any]]]:
         """Each run's place, and its values of `columns`."""
-        rest = [*_period(criteria, after), _matches(criteria, self._store)]
-        ranges = [_all([*prefix, *rest]) for prefix in self._ranges(criteria)]
+        prefixes, left = self._ranges(criteria)
+        rest = [*_period(criteria, after), _matches(left, self._store)]
+        ranges = [_all([prefix, *rest]) for prefix in prefixes]
         found = {}
         for start in range(0, len(ranges), _MOST_RANGES):
             for row in self._merge(ranges[start : start + _MOST_RANGES], limit, columns):
@@ -142,42 +145,52 @@ class RunListing:
         rows = self._store.query(statement, where.values)
         return {row[2]: Listed(Place(*row[:2]), *row[2:]) for row in rows}
 
-    def names(self, lead: Condition = _ALWAYS) -> list[str]:
+    def names(self, lead: Condition = _BY_NAME) -> list[str]:
         """The workflow names, each found by one probe of the index that `lead` selects."""
         return [row[0] for row in self._store.query(_NAMES % {"lead": lead.sql}, lead.values * 2)]
 
     def _merge(self, ranges: list[Condition], limit: int, columns: Sequence[str]) -> list[Any]:
+        order = f"ORDER BY created_at DESC, seq DESC LIMIT {limit:d}"
         heads = " UNION ALL ".join(
             f"SELECT * FROM (SELECT created_at, seq FROM {{runs}} WHERE {condition.sql} "
-            f"{_ORDER}) AS head"
+            f"{order}) AS head"
             for condition in ranges
         )
         return self._store.query(
             f"SELECT created_at, seq, {', '.join(columns)} FROM {{runs}} "
-            f"WHERE seq IN (SELECT seq FROM ({heads}) AS heads {_ORDER})",
-            [*(value for condition in ranges for value in (*condition.values, limit)), limit],
+            f"WHERE seq IN (SELECT seq FROM ({heads}) AS heads {order})",
+            [value for condition in ranges for value in condition.values],
         )
 
-    def _ranges(self, criteria: Criteria) -> Iterator[Sequence[Condition]]:
-        """The leading columns of the index ranges that together hold every match."""
-        statuses = [_equal("status", str(status)) for status in criteria.statuses or Status]
-        flag = next((FLAGS[flag] for flag in FLAGS if (flag, True) in criteria.flags), None)
+    def _ranges(self, criteria: Criteria) -> tuple[list[Condition], Criteria]:
+        """The index ranges that together hold every match, and what they leave to be tested."""
+        statuses, ranges = [str(status) for status in criteria.statuses or Status], []
+        flag = next((flag for flag in FLAGS if (flag, True) in criteria.flags), None)
+        left = replace(criteria, name=None, statuses=())
 
         def named(lead: Condition) -> list[Condition]:
             names = [criteria.name] if criteria.name else self.names(lead)
             return [_all([lead, _equal("name", name)]) for name in names]
 
         if criteria.parent:
-            yield from product([_equal("parent", criteria.parent)], statuses)
+            leads = [_equal("parent", criteria.parent)]
+            left = replace(left, parent=None, name=criteria.name)
         elif flag:
-            yield from product(named(Condition(flag)))
+            others = tuple(other for other in criteria.flags if other[0] != flag)
+            return named(Condition(FLAGS[flag])), replace(criteria, name=None, flags=others)
         elif criteria.step:
-            yield from product(named(_equal("resting_step", criteria.step)), statuses)
-            # Busy runs are no more than the workers can hold, so one range is sorted whole.
-            yield [_equal("resting_step", BUSY)]
+            leads, left = named(_equal("resting_step", criteria.step)), replace(left, step=None)
         elif criteria.version:
-            yield from product(named(_equal("definition_version", criteria.version)), statuses)
-        elif criteria.name:
-            yield from product([_equal("name", criteria.name)], statuses)
+            leads = named(_equal("definition_version", criteria.version))
+            left = replace(left, version=None)
         else:
-            yield from product(statuses)
+            leads = named(_BY_NAME) if criteria.name else [_BY_STATUS]
+            if ("needs_attention", False) in criteria.flags and "failed" in statuses:
+                # Failed runs are the only ones that mostly do need it.
+                statuses.remove("failed")
+                ranges += named(_BY_UNWOUND)
+        ranges += [_all([lead, _equal("status", one)]) for lead, one in product(leads, statuses)]
+        if criteria.step and not criteria.parent:
+            # Busy runs are no more than the workers can hold, so their one range is sorted whole.
+            ranges.append(_all([_equal("resting_step", BUSY), _matches(criteria, self._store)]))
+        return ranges, left

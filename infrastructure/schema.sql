@@ -34,9 +34,11 @@ CREATE INDEX IF NOT EXISTS {prefix}timers ON {runs} (wake_at) WHERE wake_at IS N
 CREATE INDEX IF NOT EXISTS {prefix}owned ON {runs} (owner) WHERE owner IS NOT NULL;
 
 -- The listing's filters. Each index is a set of ranges in the order of the pages, which
--- listing.py merges. Only the first two hold every run.
-CREATE INDEX IF NOT EXISTS {prefix}by_status ON {runs} (status, created_at, seq);
-CREATE INDEX IF NOT EXISTS {prefix}by_name ON {runs} (name, status, created_at, seq);
+-- listing.py merges. Only the first two hold every run: their conditions are always true, and
+-- keep a planner from taking them for a query that is meant for a narrower index.
+CREATE INDEX IF NOT EXISTS {prefix}by_status ON {runs} (status, created_at, seq) WHERE status <> '';
+CREATE INDEX IF NOT EXISTS {prefix}by_name ON {runs} (name, status, created_at, seq)
+    WHERE name <> '';
 CREATE INDEX IF NOT EXISTS {prefix}by_version
     ON {runs} (definition_version, name, status, created_at, seq)
     WHERE definition_version IS NOT NULL;
@@ -46,6 +48,8 @@ CREATE INDEX IF NOT EXISTS {prefix}by_parent ON {runs} (parent, status, created_
     WHERE parent IS NOT NULL;
 CREATE INDEX IF NOT EXISTS {prefix}by_attention ON {runs} (name, created_at, seq)
     WHERE attention = 1;
+CREATE INDEX IF NOT EXISTS {prefix}by_unwound ON {runs} (name, created_at, seq)
+    WHERE status = 'failed' AND attention = 0;
 CREATE INDEX IF NOT EXISTS {prefix}by_blocked ON {runs} (name, created_at, seq)
     WHERE compensation = 'blocked';
 CREATE INDEX IF NOT EXISTS {prefix}by_unresolved ON {runs} (name, created_at, seq)

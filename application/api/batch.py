@@ -32,6 +32,7 @@ class Repair:
     command: Command
     target: str = ""
     """The arguments that make it another repair, rather than another go at the same one."""
+    reaches_children: bool = True
 
 
 class _Passed(Enum):
@@ -68,7 +69,7 @@ class Batch:
             scene = self._runs.begin()
             for run_id, finding in self._survey(chunk).items():
                 if isinstance(finding, WorkflowAggregate):
-                    if finding.run.parent in reached:
+                    if self._repair.reaches_children and finding.run.parent in reached:
                         plan.with_parent.append(finding.id)
                         reached.add(run_id)
                         continue

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
-from sagafold.api.arguments import Signed, check_options, signature
+from sagafold.api.arguments import Signed, check_flag, check_options, signature
 from sagafold.api.batch import Batch, OnProgress, Repair
 from sagafold.api.filters import check_count, optional_name, workflow_name
 from sagafold.api.listing import Listing
@@ -63,7 +63,8 @@ class Repairing(Steering, Listing):
         self, *, force: bool = False, **options: Unpack[BatchOptions]
     ) -> BatchReport:
         """`cancel_workflow` for each. Completed runs must be asked for by `status` or `ids`."""
-        repair = Repair("cancel", ev.WorkflowCancelled, partial(commands.cancel, force=bool(force)))
+        command = partial(commands.cancel, force=check_flag(force, "force"))
+        repair = Repair("cancel", ev.WorkflowCancelled, command)
         return self._repair(repair, _among(_selection(options), _UNFINISHED), options)
 
     def rewind_workflows(
@@ -104,18 +105,19 @@ class Repairing(Steering, Listing):
             for key in _keys_to_close(saga.run, kinds, step):
                 commands.resolve(saga, scene, by, key)
 
-        repair = Repair("resolve", ev.EffectResolved, close, ascii(step))
+        repair = Repair("resolve", ev.EffectResolved, close, ascii(step), reaches_children=False)
         return self._repair(repair, selection, options)
 
     def _repair(self, repair: Repair, selection: Selection, options: BatchOptions) -> BatchReport:
         limit, confirm = options.get("limit"), options.get("confirm")
+        dry_run = check_flag(options.get("dry_run", False), "dry_run")
         optional_name(options.get("batch"), "a batch's name")
         for name in ("confirm", "progress"):
             if (given := options.get(name)) is not None and not callable(given):
                 raise InvalidArgument(f"{name} must be a function, not {given!r:.80}")
         batch = Batch(self._runs, repair, selection, signature(options, self.os_user))
         plan = batch.plan(None if limit is None else check_count(limit, "limit"))
-        if options.get("dry_run") or (confirm and confirm(plan) is not True):
+        if dry_run or (confirm and confirm(plan) is not True):
             return plan
         return batch.apply(plan, options.get("progress"))
 
