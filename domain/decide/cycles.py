@@ -1,10 +1,17 @@
 """Finding workflows that wait for each other."""
 
+from sagafold.domain.decide.due import window
 from sagafold.domain.decide.ports import Scene
+from sagafold.domain.errors import StateError
 from sagafold.domain.fold.run import Run
 
 
-def find_cycle(run: Run, scene: Scene) -> list[str] | None:
+def refuse_cycle(run: Run, scene: Scene) -> None:
+    if ring := _find_cycle(run, scene):
+        raise StateError(f"workflows wait for each other in a cycle: {' -> '.join(ring)}")
+
+
+def _find_cycle(run: Run, scene: Scene) -> list[str] | None:
     """A ring of waits through `run` that nothing outside it can end."""
     stuck = _stuck(*_waits_from(run, scene))
     if run.id not in stuck:
@@ -35,6 +42,9 @@ def _waits_from(run: Run, scene: Scene) -> tuple[dict[str, tuple[str, ...]], dic
             continue
         waits[waiter.id] = waiter.awaited()
         spare[waiter.id] = visit.size - visit.need - len(visit.failed)
+        if waiter.step.child and len(waits[waiter.id]) >= window(waiter):
+            # Its other children start only when one of these ends.
+            spare[waiter.id] = min(spare[waiter.id], len(waits[waiter.id]) - 1)
         for target, phase in scene.phases(waits[waiter.id]).items():
             if phase == "settled" and spare[waiter.id] and (other := scene.read(target)):
                 spare[waiter.id] -= other.outcome != "completed"

@@ -9,7 +9,7 @@ from sagafold.domain import events as ev
 from sagafold.domain import values
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.decide.children import require_completed
-from sagafold.domain.decide.cycles import find_cycle
+from sagafold.domain.decide.cycles import refuse_cycle
 from sagafold.domain.decide.endings import complete_step, vet
 from sagafold.domain.decide.ports import Crew, Scene
 from sagafold.domain.errors import LimitExceeded, StateError
@@ -89,8 +89,8 @@ def watch_workflows(saga: WorkflowAggregate, scene: Scene, crew: Crew) -> None:
         _complete_with(saga, scene, crew, winners)
     elif visit.size - len(errors) < visit.need:
         raise errors[0]
-    elif "waiting" in phases.values() and (cycle := find_cycle(run, scene)):
-        raise StateError(f"workflows wait for each other in a cycle: {' -> '.join(cycle)}")
+    elif "waiting" in phases.values():
+        refuse_cycle(run, scene)
 
 
 def _outcomes(scene: Scene, targets: list[str]) -> tuple[list[Run], list[StateError]]:
