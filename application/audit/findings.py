@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from sagafold.domain.errors import SagafoldError
+
 Kind = Literal["changed", "removed", "reordered", "unreadable", "read_model", "checkpoint"]
 _MOST_LISTED = 1000
 
@@ -15,6 +17,23 @@ class Problem:
     position: int | None
     """The first event at fault, where there is one."""
     message: str
+
+
+class InvalidFile(SagafoldError):
+    """An export or a checkpoint cannot be read, or is not as it was written."""
+
+
+def require_digest(found: str, expected: str | None) -> None:
+    if expected is not None and str(expected).strip().lower() != found:
+        raise InvalidFile(f"the file's digest is {found!s:.64}, not {expected!s:.80}")
+
+
+class Broken(Exception):
+    """A stream's check ends at its first problem."""
+
+    def __init__(self, kind: Kind, stream: str, position: int | None, message: str) -> None:
+        super().__init__(message)
+        self.problem = Problem(kind, stream, position, message)
 
 
 @dataclass

@@ -31,7 +31,10 @@ def rebuild(runs: Runs) -> Rebuilt:
     for run_ids in _in_order_of_arrival(store):
         for batch in batches(extents_of(store, run_ids)):
             _restore(runs, _fold(store, batch, report), report)
-    report.removed = _remove_orphans(store)
+    for orphans in tables.orphans(store):
+        with store.transaction():
+            tables.forget(store, tables.without_events(store, orphans))
+        report.removed += len(orphans)
     store.execute("DELETE FROM {meta} WHERE name = 'stale'")
     return report
 
@@ -102,23 +105,3 @@ def _is_sound(saga: WorkflowAggregate, rows: dict[str, tables.Listed], now: int)
     if row is None or row.facts != tables.facts_of(run):
         return False
     return row.owner is not None or row.booking == booking_of(run, due(run), now)
-
-
-def _remove_orphans(store: Store) -> int:
-    removed = 0
-    for table in ("{runs}", "{snapshots}"):
-        statement, after = f"SELECT id FROM {table} WHERE id > ? ORDER BY id LIMIT ?", ""
-        while run_ids := [row[0] for row in store.query(statement, (after, 4 * STREAMS_A_PAGE))]:
-            if orphans := set(run_ids) - _with_events(store, run_ids):
-                with store.transaction():
-                    orphans -= _with_events(store, list(orphans))
-                    tables.forget(store, orphans)
-                removed += len(orphans)
-            after = run_ids[-1]
-    return removed
-
-
-def _with_events(store: Store, run_ids: list[str]) -> set[str]:
-    statement = "SELECT DISTINCT originator_id FROM {events} WHERE originator_id {in_streams}"
-    keys = store.listed(map(store.stream_key, run_ids))
-    return {store.stream_of(row[0]) for row in store.query(statement, (keys,))}

@@ -1,5 +1,6 @@
 """Reading many streams of the log, in batches of bounded size."""
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, groupby
 from operator import itemgetter
@@ -8,6 +9,7 @@ from uuid import UUID
 
 from sagafold.infrastructure.store import TOPIC_PREFIX, Store
 
+STREAM_ID = re.compile("[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 STREAMS_A_PAGE = 250
 _BYTES_A_BATCH = 4_000_000
 _ROW_OVERHEAD = 200
@@ -94,3 +96,9 @@ def _pages(store: Store, extent: Extent) -> Iterator[list[Row]]:
     while page := store.query(statement, (extent.key, after, size)):
         yield page
         after = page[-1][0]
+
+
+def is_shared(store: Store) -> bool:
+    """Whether the log also holds a host application's own events."""
+    statement = "SELECT 1 FROM {events} WHERE topic NOT LIKE ? LIMIT 1"
+    return bool(store.query(statement, (f"{TOPIC_PREFIX}%",)))

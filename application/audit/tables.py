@@ -1,8 +1,9 @@
 """The rows beside the log: what they hold, and what a fold says they should hold."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from sagafold.audit.streams import STREAM_ID
 from sagafold.domain.decide.due import due
 from sagafold.domain.fold.run import Run
 from sagafold.infrastructure.store import ROW_COLUMNS, Store
@@ -61,3 +62,24 @@ def forget(store: Store, run_ids: Collection[str]) -> None:
     store.execute("DELETE FROM {runs} WHERE id {in}", ids)
     store.execute("DELETE FROM {snapshots} WHERE id {in}", ids)
     store.execute("DELETE FROM {waits} WHERE waiter {in}", ids)
+
+
+def orphans(store: Store) -> Iterator[list[str]]:
+    """The ids that have a row or a snapshot but no events, a page at a time."""
+    unlisted = "AND NOT EXISTS (SELECT 1 FROM {runs} r WHERE r.id = t.id)"
+    for table, test in (("{runs}", ""), ("{snapshots}", unlisted)):
+        statement, after = (
+            f"SELECT id FROM {table} t WHERE id > ? {test} ORDER BY id LIMIT 1000",
+            "",
+        )
+        while run_ids := [row[0] for row in store.query(statement, (after,))]:
+            if found := without_events(store, run_ids):
+                yield found
+            after = run_ids[-1]
+
+
+def without_events(store: Store, run_ids: list[str]) -> list[str]:
+    statement = "SELECT DISTINCT originator_id FROM {events} WHERE originator_id {in_streams}"
+    keys = store.listed(map(store.stream_key, filter(STREAM_ID.fullmatch, run_ids)))
+    present = {store.stream_of(row[0]) for row in store.query(statement, (keys,))}
+    return [run_id for run_id in run_ids if run_id not in present]

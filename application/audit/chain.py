@@ -1,0 +1,110 @@
+"""Following one stream's hash chain, from a store or from a file."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from uuid import UUID
+
+from sagafold.audit.findings import Broken
+from sagafold.audit.streams import STREAM_ID, Row, extents_of, read_streams
+from sagafold.domain import events as ev
+from sagafold.domain.aggregate import WorkflowAggregate
+from sagafold.domain.errors import describe
+from sagafold.infrastructure.journal import Journal, chain_hash, split
+from sagafold.infrastructure.store import Store
+
+PLAIN = Journal()
+
+
+def checked(stream: str, rows: Iterable[Row], journal: Journal) -> Iterator[ev.Event]:
+    """The events, each after its hash has been checked. Raises `Broken` at the first fault."""
+    if not STREAM_ID.fullmatch(stream):
+        raise Broken("changed", stream, None, f"events were moved to the id {stream!r:.80}")
+    stream_id, previous, expected, reached = UUID(stream), "", 1, -1
+    rest = iter(rows)
+    for row in rest:
+        version = row[0]
+        event = _follow(stream, stream_id, previous, version, row, journal)
+        after_deleted = expected == 1 and type(event) is ev.WorkflowPruned
+        if event is None or not (version == expected or after_deleted):
+            raise _diagnose(stream, previous, expected, row, rest, journal)
+        if row[3] <= reached:
+            message = f"event {version} of {stream} was moved before the one that it follows"
+            raise Broken("reordered", stream, version, message)
+        previous, expected, reached = event.hash, version + 1, row[3]
+        yield event
+
+
+def _follow(
+    stream: str, stream_id: UUID, previous: str, version: int, row: Row, journal: Journal
+) -> ev.Event | None:
+    """The row's event, if it is the one that was sealed at this place in the chain."""
+    try:
+        plaintext = row[2] if journal.is_plain else journal.unwrap(row[2])
+        claimed, body = split(plaintext)
+        event = PLAIN.open(stream_id, version, row[1], plaintext)
+        if not previous and type(event) is ev.WorkflowPruned:
+            previous = event.last_hash
+        sound = (
+            claimed == event.hash == chain_hash(previous, stream, version, row[1], event.at, body)
+        )
+    except Exception:  # A cipher or a compressor can raise anything at damaged bytes.
+        return None
+    return event if sound and type(version) is int else None
+
+
+def _diagnose(
+    stream: str, previous: str, expected: int, row: Row, rest: Iterator[Row], journal: Journal
+) -> Broken:
+    name, stream_id = f"event {expected} of {stream}", UUID(stream)
+    for other in chain([row], rest):
+        if other[1] != ev.WorkflowPruned.TOPIC and _follow(
+            stream, stream_id, previous, expected, other, journal
+        ):
+            message = f"{name} was reordered: it is now numbered {other[0]!r:.30}"
+            return Broken("reordered", stream, expected, message)
+    if row[1] == ev.WorkflowPruned.TOPIC:
+        return Broken("changed", stream, None, f"the tombstone of {stream} was changed")
+    if row[0] != expected:
+        return Broken("removed", stream, expected, f"{name} was removed")
+    if row[1] not in ev.TOPICS:
+        message = f"{name} was changed, or is from a newer sagafold: its topic is {row[1]!r:.80}"
+        return Broken("changed", stream, expected, message)
+    return Broken("changed", stream, expected, f"{name} was changed: its hash does not match")
+
+
+def apply(saga: WorkflowAggregate, event: ev.Event) -> None:
+    """Fold in an event whose hash is right, which a forger can also arrange."""
+    try:
+        saga.apply(event)
+    except Exception as error:
+        version, stream = event.originator_version, saga.run.id
+        message = f"event {version} of {stream} cannot be folded: {describe(error, 200)}"
+        raise Broken("unreadable", stream, version, message) from error
+
+
+def fold(stream: str, events: Iterable[ev.Event]) -> WorkflowAggregate:
+    saga = WorkflowAggregate.blank(UUID(stream))
+    for event in events:
+        apply(saga, event)
+    return saga
+
+
+def children_of(events: Iterable[ev.Event]) -> list[str]:
+    started = (e.child for e in events if isinstance(e, ev.AttemptStarted) and e.child)
+    return list(dict.fromkeys(started))
+
+
+def family(store: Store, root: str) -> Iterator[tuple[str, list[Row], list[ev.Event]]]:
+    """A run and then its descendants, as their events name them, each with its chain checked."""
+    generation, seen = [root], {root}
+    while generation:
+        extents, children = extents_of(store, generation), []
+        if missing := set(generation) - {extent.stream for extent in extents}:
+            raise Broken("removed", min(missing), 1, f"workflow {min(missing)} was removed")
+        for extent, stored in read_streams(store, extents):
+            rows = list(stored)
+            events = list(checked(extent.stream, rows, store.journal))
+            yield extent.stream, rows, events
+            children += children_of(events)
+        generation = [child for child in children if child not in seen]
+        seen.update(generation)

@@ -1,0 +1,216 @@
+"""The export format, and reading it with no database. A file is trusted in nothing."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from typing import Annotated, Any
+from uuid import UUID
+
+import msgspec
+from pydantic import TypeAdapter, ValidationError
+
+from sagafold.audit import chain
+from sagafold.audit.checkpoint import Head
+from sagafold.audit.files import FilePath, path_of
+from sagafold.audit.findings import Broken, InvalidFile, Problem, Verification, require_digest
+from sagafold.audit.readable import require_readable
+from sagafold.audit.streams import STREAM_ID, Row
+from sagafold.domain import events as ev
+from sagafold.domain.aggregate import WorkflowAggregate
+from sagafold.domain.errors import storable
+from sagafold.infrastructure.journal import split, unsplit
+
+KIND = "sagafold-history"
+SCHEMA = Path(__file__).with_name("history.schema.json")
+
+Source = FilePath | Mapping[str, Any]
+"""An export's path, or what `export_workflow` returned."""
+
+
+class Entry(msgspec.Struct, forbid_unknown_fields=True):
+    version: int
+    topic: str
+    hash: str
+    body: str
+
+    @property
+    def plaintext(self) -> bytes:
+        # A body must open with a brace, which `unsplit` takes on trust.
+        body = storable(self.body).encode() if self.body.startswith("{") else b""
+        return unsplit(storable(self.hash), body)
+
+
+class Stream(msgspec.Struct, forbid_unknown_fields=True):
+    id: Annotated[str, msgspec.Meta(pattern=rf"^{STREAM_ID.pattern}\Z")]
+    events: Annotated[list[Entry], msgspec.Meta(min_length=1)]
+
+
+class Document(msgspec.Struct, forbid_unknown_fields=True):
+    format: str
+    version: int
+    digest: str
+    workflows: Annotated[list[Stream], msgspec.Meta(min_length=1)]
+
+
+@dataclass
+class History:
+    """A sound export. The exported workflow comes first, and each child after its parent."""
+
+    document: Document
+    events: dict[UUID, list[ev.Event]] = field(default_factory=dict)
+    sagas: dict[UUID, WorkflowAggregate] = field(default_factory=dict)
+
+    @property
+    def workflow_id(self) -> UUID:
+        return UUID(self.document.workflows[0].id)
+
+    @property
+    def digest(self) -> str:
+        return self.document.digest
+
+
+def entry_of(version: int, topic: str, plaintext: bytes) -> Entry:
+    digest, body = split(plaintext)
+    return Entry(version, topic, digest, body.decode())
+
+
+def document_of(streams: list[Stream]) -> Document:
+    return Document(KIND, ev.FORMAT, _digest(streams), streams)
+
+
+def _digest(streams: list[Stream]) -> str:
+    heads = (Head(s.id, s.events[-1].version, s.events[-1].hash) for s in streams)
+    return sha256("".join(f"{head}\n" for head in heads).encode()).hexdigest()
+
+
+def read_history(source: Source) -> History:
+    """The events of an export, checked and folded. Raises `InvalidFile` at any fault."""
+    return _sound(_load(source))
+
+
+def parse_history(content: bytes) -> History:
+    return _sound(_parse(content, "the export"))
+
+
+def verify_export(source: Source, *, digest: str | None = None) -> Verification:
+    """Check an export's chains and digest. Raises `InvalidFile` if it is not an export at all."""
+    document = _load(source)
+    require_digest(document.digest, digest)
+    return _examine(document)[1]
+
+
+def _sound(document: Document) -> History:
+    history, report = _examine(document)
+    if not report.ok:
+        raise InvalidFile(f"the export is not sound: {report.problems[0].message}")
+    return history
+
+
+def _load(source: Source) -> Document:
+    if isinstance(source, Mapping):
+        return _convert(source, "the export")
+    path = path_of(source)
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise InvalidFile(f"cannot read {path!s:.200}: {error.strerror}") from None
+    return _parse(content, str(path))
+
+
+def _parse(content: bytes, name: str) -> Document:
+    try:
+        tree = json.loads(content, object_pairs_hook=_members)
+    except (ValueError, RecursionError) as error:
+        raise InvalidFile(f"{name} is not valid JSON: {error!s:.200}") from None
+    return _convert(tree, name)
+
+
+def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Readers disagree on which of two equal keys counts, so one could hide the other."""
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        raise ValueError("an object has the same key twice")
+    return members
+
+
+def _convert(tree: Any, name: str) -> Document:
+    if not isinstance(tree, Mapping) or tree.get("format") != KIND:
+        raise InvalidFile(f"{name} is not a sagafold export")
+    if tree.get("version") != ev.FORMAT:
+        raise InvalidFile(
+            f"{name} has format {tree.get('version')!r:.20}, and this sagafold reads format "
+            f"{ev.FORMAT}; if a newer one wrote it, upgrade sagafold"
+        )
+    try:
+        return msgspec.convert(tree, Document)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise InvalidFile(f"{name} is damaged: {error!s:.200}") from None
+
+
+def _examine(document: Document) -> tuple[History, Verification]:
+    history, report = History(document), Verification(digest=document.digest)
+    for stream in document.workflows:
+        try:
+            events = _events(stream)
+            saga = chain.fold(stream.id, events)
+            require_readable(saga, events)
+        except Broken as broken:
+            report.note(broken.problem)
+        else:
+            history.events[saga.id], history.sagas[saga.id] = events, saga
+            report.workflows += 1
+            report.events += len(events)
+    if report.ok and (fault := _family_fault(history) or _digest_fault(document)):
+        report.note(Problem("changed", document.workflows[0].id, None, fault))
+    return history, report
+
+
+def _digest_fault(document: Document) -> str | None:
+    if _digest(document.workflows) == document.digest:
+        return None
+    return "the digest does not match: it was changed, or a workflow's last events were"
+
+
+def _family_fault(history: History) -> str | None:
+    if len(history.sagas) < len(history.document.workflows):
+        return "a workflow appears twice"
+    awaited: dict[str, str] = {}
+    for workflow_id, saga in history.sagas.items():
+        run = saga.run
+        if workflow_id != history.workflow_id and awaited.pop(run.id, "") != run.parent:
+            return f"workflow {run.id} is not the child of one before it"
+        awaited |= dict.fromkeys(chain.children_of(history.events[workflow_id]), run.id)
+    return next((f"the child workflow {child!s:.80} was removed" for child in awaited), None)
+
+
+def _events(stream: Stream) -> list[ev.Event]:
+    rows: list[Row] = [
+        (entry.version, entry.topic, entry.plaintext, place, None)
+        for place, entry in enumerate(stream.events)
+    ]
+    events = list(chain.checked(stream.id, rows, chain.PLAIN))
+    for event, entry in zip(events, stream.events, strict=True):
+        if fault := _shape_fault(event, entry):
+            message = f"event {entry.version} of {stream.id} is not valid: {fault}"
+            raise Broken("unreadable", stream.id, entry.version, message)
+    return events
+
+
+def _shape_fault(event: ev.Event, entry: Entry) -> str | None:
+    is_start = type(event) is ev.WorkflowStarted
+    if is_start != (entry.version == 1) or type(event) is ev.WorkflowPruned:
+        return f"{event.NAME} cannot be at that place"
+    try:
+        _adapter(entry.topic).validate_json(entry.body, strict=True)
+    except ValidationError as error:
+        first = error.errors()[0]
+        return f"{'.'.join(map(str, first['loc'])):.80}: {first['msg']}"
+    return None
+
+
+@cache
+def _adapter(topic: str) -> TypeAdapter[ev.Event]:
+    return TypeAdapter(ev.TOPICS[topic])

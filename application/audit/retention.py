@@ -1,0 +1,184 @@
+"""Replacing whole families of finished runs with tombstones."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+from uuid import UUID
+
+from sagafold.audit import chain, tables
+from sagafold.audit.awaited import Awaited
+from sagafold.audit.findings import Broken
+from sagafold.audit.interventions import for_tombstone, records_of
+from sagafold.domain import events as ev
+from sagafold.domain.aggregate import WorkflowAggregate
+from sagafold.domain.decide.ports import Signature
+from sagafold.domain.fold.run import Run
+from sagafold.infrastructure.runs import Runs
+
+_PAGE = 200
+_OLD_ROOTS = (
+    "SELECT seq, id, status, phase, inert FROM {runs} r WHERE seq > ? AND updated_at <= ? "
+    "AND (inert IS NULL OR inert = 'imported') AND (parent IS NULL OR NOT EXISTS "
+    f"(SELECT 1 FROM {{runs}} p WHERE p.id = r.parent)) ORDER BY seq LIMIT {_PAGE}"
+)
+
+
+@dataclass(frozen=True)
+class Kept:
+    workflow_id: UUID
+    reason: str
+
+
+@dataclass
+class Pruned:
+    removed: list[UUID] = field(default_factory=list)
+    """The runs that are now tombstones, children included."""
+    kept: list[Kept] = field(default_factory=list)
+    """The families whose root is old enough, and that stay."""
+
+
+class Member(NamedTuple):
+    """All that burying a run needs, so that its history need not stay in memory."""
+
+    id: str
+    version: int
+    tombstone: ev.WorkflowPruned
+
+
+class _Keep(Exception):
+    """The family stays, for this reason."""
+
+
+def _unfinished(run: Run, is_root: bool) -> str | None:
+    if run.inert:
+        return None
+    if run.outcome is None:
+        return f"is {run.status}"
+    if run.compensation in ("running", "blocked"):
+        return f"has an unwinding that is {run.compensation}"
+    if run.ledger.unresolved:
+        return "has unresolved effects"
+    if run.phase != "settled":
+        return "has a step under way"
+    # Under a finished parent a child cannot be retried, so only its effects matter.
+    if run.outcome != "completed" and not run.unwound and (is_root or run.ledger.standing):
+        return f"is {run.outcome} and was not unwound"
+    return None
+
+
+class Undertaker:
+    """Families are judged without the write lock, and buried under it if they have not moved."""
+
+    def __init__(
+        self, runs: Runs, by: Signature, *, cutoff: int | None, followers_at: int | None
+    ) -> None:
+        """With no `cutoff`, it erases."""
+        self._runs, self._store, self._by = runs, runs.store, by
+        self._cutoff, self._followers_at = cutoff, followers_at
+        self._awaited = Awaited(runs)
+        self.report = Pruned()
+
+    def prune(self, *, dry_run: bool) -> Pruned:
+        after = 0
+        while page := self._store.query(_OLD_ROOTS, (after, self._cutoff)):
+            roots = []
+            for _, root, status, phase, inert in page:
+                if inert or phase == "settled" or status in ("failed", "cancelled"):
+                    roots.append(root)
+                else:
+                    self._keep(root, f"it is {status}")
+            self.bury(roots, dry_run=dry_run)
+            after = page[-1][0]
+        return self.report
+
+    def bury(self, roots: list[str], *, dry_run: bool = False) -> None:
+        families: list[list[Member]] = []
+        for root in roots:
+            try:
+                families.append(self._family(root))
+            except _Keep as keep:
+                self._keep(root, str(keep))
+            except Broken as broken:
+                self._keep(root, f"{broken}, and deleting would destroy the evidence")
+        self._awaited.catch_up()
+        if dry_run or not families:
+            members = list(self._still_free(families))
+        else:
+            with self._store.transaction():
+                self._awaited.catch_up()
+                members = list(self._still_free(families))
+                self._replace(members)
+        self.report.removed += [UUID(member.id) for member in members]
+
+    def _keep(self, root: str, reason: str) -> None:
+        self.report.kept.append(Kept(UUID(root), reason))
+
+    def _family(self, root: str) -> list[Member]:
+        members = []
+        for run_id, rows, events in chain.family(self._store, root):
+            saga = chain.fold(run_id, events)
+            if objection := self._objection(saga.run, run_id == root, rows[-1][3]):
+                raise _Keep(f"{_subject(run_id, root)} {objection}")
+            members.append(Member(run_id, saga.version, self._tombstone(saga, events)))
+        return members
+
+    def _objection(self, run: Run, is_root: bool, position: int) -> str | None:
+        if unfinished := _unfinished(run, is_root):
+            return unfinished
+        if self._cutoff is not None and run.inert in ("pruned", "erased"):
+            return "was pruned meanwhile"
+        if self._cutoff is not None and run.updated_at > self._cutoff:
+            return "changed too recently"
+        if self._followers_at is not None and position > self._followers_at:
+            return f"has an event at {position} in the log, which the followers have not reached"
+        return None
+
+    def _tombstone(self, saga: WorkflowAggregate, events: list[ev.Event]) -> ev.WorkflowPruned:
+        erased = self._cutoff is None
+        records = [record for event in events for record in records_of(event)]
+        return ev.WorkflowPruned(
+            workflow=saga.run.plan.name,
+            outcome=saga.run.status.value,
+            last_hash=saga.hash,
+            dispatch_key=None if erased else saga.run.dispatch_key,
+            interventions=for_tombstone(records, erased=erased),
+            erased=erased,
+            **self._by,
+        )
+
+    def _still_free(self, families: list[list[Member]]) -> Iterator[Member]:
+        rows = tables.listed(self._store, [member.id for family in families for member in family])
+        for family in families:
+            root = family[0].id
+            for member in family:
+                row, subject = rows.get(member.id), _subject(member.id, root)
+                if waiter := self._awaited.waiters.get(member.id):
+                    self._keep(root, f"{subject} is awaited by {waiter}")
+                    break
+                if row is None or row.version != member.version:
+                    self._keep(root, f"{subject} changed meanwhile, or its row is wrong")
+                    break
+            else:
+                yield from family
+
+    def _replace(self, members: list[Member]) -> None:
+        """Tombstones go in first: SQLite would give a deleted newest row's position to the next."""
+        store, now = self._store, self._runs.clock.micros()
+        rows, runs = [], []
+        for run_id, version, tombstone in members:
+            saga = WorkflowAggregate.blank(UUID(run_id), Run(run_id, version=version))
+            saga.emit(tombstone, now)
+            sealed = store.journal.seal(tombstone, run_id, tombstone.last_hash)
+            rows.append((store.stream_key(run_id), *sealed))
+            runs.append(saga.run)
+        store.append(rows)
+        store.execute_many(
+            "DELETE FROM {events} WHERE originator_id = ? AND originator_version < ?",
+            [row[:2] for row in rows],
+        )
+        tables.forget(store, [run.id for run in runs])
+        tables.put_rows(store, runs, now)
+
+
+def _subject(run_id: str, root: str) -> str:
+    return "it" if run_id == root else f"its child {run_id}"

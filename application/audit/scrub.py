@@ -1,0 +1,31 @@
+"""Clearing deleted bytes out of a SQLite file."""
+
+import sqlite3
+from contextlib import closing
+
+from sagafold.domain.errors import StoreUnavailable
+from sagafold.infrastructure import sqlite
+from sagafold.infrastructure.store import Store
+
+
+def scrub(store: Store) -> None:
+    """Rewrite the file, and empty its write-ahead log.
+
+    `secure_delete` is not enough: it misses the copies that earlier page splits and replaced
+    snapshots left behind. VACUUM keeps the rowids of a table with an index, as the log is, so
+    followers keep their place.
+    """
+    if not isinstance(store, sqlite.SQLiteStore) or store.path is None:
+        return
+    try:
+        connection = sqlite3.connect(store.path, sqlite.BUSY_SECONDS, isolation_level=None)
+        with closing(connection):
+            connection.execute("PRAGMA synchronous = FULL")
+            connection.execute("VACUUM")
+            if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                raise sqlite3.OperationalError("another connection is still reading")
+    except sqlite3.Error as error:
+        raise StoreUnavailable(
+            f"the events are deleted, but their bytes may remain in {store.path} ({error}); "
+            "erase again to finish"
+        ) from error

@@ -1,0 +1,145 @@
+"""Checking a store: every chain, all that is derived from it, and a checkpoint's heads."""
+
+from collections.abc import Iterable, Iterator
+from uuid import UUID
+
+from sagafold.audit import chain, tables
+from sagafold.audit.checkpoint import CheckpointFile, Head
+from sagafold.audit.findings import Broken, Problem, Verification
+from sagafold.audit.streams import Extent, Row, extents_after, read_streams
+from sagafold.domain import events as ev
+from sagafold.domain.aggregate import WorkflowAggregate
+from sagafold.domain.decide.due import due
+from sagafold.domain.fold.evolve import RUN_EVENTS
+from sagafold.infrastructure import snapshots
+from sagafold.infrastructure.runs import Runs
+from sagafold.infrastructure.store import ROW_COLUMNS
+
+_REBUILD = "`sagafold rebuild` mends it"
+
+
+def verify(runs: Runs, checkpoint: CheckpointFile | None) -> Verification:
+    return _Verifier(runs, checkpoint).run()
+
+
+class _Verifier:
+    """Each page of streams is read at one moment with its rows, so workers can keep running."""
+
+    def __init__(self, runs: Runs, checkpoint: CheckpointFile | None) -> None:
+        self._runs, self._store = runs, runs.store
+        self._report = Verification(digest=checkpoint.digest if checkpoint else None)
+        self._heads: Iterator[Head] = checkpoint.heads() if checkpoint else iter(())
+        self._next_head = next(self._heads, None)
+
+    def run(self) -> Verification:
+        last = self._check_page(None)
+        while last:
+            last = self._check_page(last)
+        self._witnessed(None)
+        for orphans in tables.orphans(self._store):
+            for run_id in orphans:
+                message = f"workflow {run_id} was removed: it has a row but no events"
+                self._report.note(Problem("removed", run_id, 1, message))
+        return self._report
+
+    def _check_page(self, last: Extent | None) -> Extent | None:
+        store = self._store
+        with store.reading():
+            page = extents_after(store, last)
+            ids = [extent.stream for extent in page]
+            rows, cached = tables.listed(store, ids), tables.with_snapshots(store, ids)
+            for extent, events in read_streams(store, page):
+                stream = extent.stream
+                try:
+                    self._check_stream(stream, events, rows.get(stream), stream in cached)
+                except Broken as broken:
+                    self._report.note(broken.problem)
+        return page[-1] if page else None
+
+    def _witnessed(self, stream: str | None) -> Head | None:
+        """The checkpoint's head for `stream`. Those that come before it are no longer stored."""
+        while (head := self._next_head) and (stream is None or head.stream <= stream):
+            self._next_head = next(self._heads, None)
+            if head.stream == stream:
+                return head
+            message = f"{head.stream} is in the checkpoint, but all its events were removed"
+            self._report.note(Problem("checkpoint", head.stream, 1, message))
+        return None
+
+    def _check_stream(
+        self, stream: str, rows: Iterable[Row], listed: tables.Listed | None, cached: bool
+    ) -> None:
+        witnessed, report = self._witnessed(stream), self._report
+        snapshot = self._snapshot(stream) if cached else None
+        witnessed_at = witnessed.version if witnessed else 0
+        snapshot_at, snapshot_agrees = snapshot.version if snapshot else 0, snapshot is None
+        saga: WorkflowAggregate | None = None
+        version = 0
+        for event in chain.checked(stream, rows, self._store.journal):
+            if not version and type(event) in RUN_EVENTS:
+                saga = WorkflowAggregate.blank(event.originator_id)
+                report.workflows += 1
+                if witnessed and type(event) is ev.WorkflowPruned:
+                    self._check_tombstone(witnessed, event)
+            version = event.originator_version
+            report.events += 1
+            if version == witnessed_at and witnessed and event.hash != witnessed.hash:
+                raise _rewritten(witnessed)
+            if saga:
+                chain.apply(saga, event)
+                if version == snapshot_at and snapshot:
+                    snapshot_agrees = (snapshot.hash, snapshot.run) == (saga.hash, saga.run)
+        _check_tail(stream, version, witnessed, listed)
+        _check_row(stream, saga, listed)
+        if not snapshot_agrees:
+            message = f"the snapshot of {stream} differs from the fold of its events; {_REBUILD}"
+            raise Broken("read_model", stream, None, message)
+
+    def _snapshot(self, stream: str) -> WorkflowAggregate | None:
+        """One that cannot be read does no harm: the engine ignores it too."""
+        stored = self._store.snapshot(stream)
+        return snapshots.restore(UUID(stream), stored, self._store.journal) if stored else None
+
+    def _check_tombstone(self, witnessed: Head, tombstone: ev.WorkflowPruned) -> None:
+        last = tombstone.originator_version - 1
+        if witnessed.version == last and tombstone.last_hash != witnessed.hash:
+            raise _rewritten(witnessed)
+        self._report.pruned_since += witnessed.version <= last
+
+
+def _rewritten(head: Head) -> Broken:
+    message = (
+        f"{head.stream} was rewritten at or before event {head.version}: "
+        "its hash is not the checkpoint's"
+    )
+    return Broken("checkpoint", head.stream, head.version, message)
+
+
+def _check_tail(
+    stream: str, version: int, witnessed: Head | None, listed: tables.Listed | None
+) -> None:
+    gone = f"event {version + 1} of {stream} was removed"
+    if witnessed and witnessed.version > version:
+        message = f"{gone}: the checkpoint has {witnessed.version} events"
+        raise Broken("checkpoint", stream, version + 1, message)
+    if listed and isinstance(listed.version, int) and listed.version > version:
+        raise Broken("removed", stream, version + 1, f"{gone}: its row has {listed.version} events")
+
+
+def _check_row(stream: str, saga: WorkflowAggregate | None, listed: tables.Listed | None) -> None:
+    if fault := _row_fault(saga, listed):
+        raise Broken("read_model", stream, None, f"the row of {stream} {fault}; {_REBUILD}")
+
+
+def _row_fault(saga: WorkflowAggregate | None, listed: tables.Listed | None) -> str | None:
+    if saga is None or listed is None:
+        return "is missing" if saga else None
+    facts = tables.facts_of(saga.run)
+    if facts != listed.facts:
+        pairs = zip(ROW_COLUMNS, listed.facts, facts, strict=True)
+        column, stored, folded = next(pair for pair in pairs if pair[1] != pair[2])
+        return f"has {column} {stored!r:.80} where its events give {folded!r:.80}"
+    unbooked = listed.owner is None and listed.booking == (None, None)
+    if unbooked and any(not work.watches for work in due(saga.run)):
+        return "is in no queue, although the workflow has work to do"
+    return None
