@@ -14,7 +14,9 @@ from sagafold.domain import events as ev
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.decide.due import due
 from sagafold.domain.errors import StoreError, StoreUnavailable
+from sagafold.domain.operations import HOLDS_STREAM
 from sagafold.infrastructure import snapshots
+from sagafold.infrastructure.operations import restore_holds
 from sagafold.infrastructure.runs import Runs, fold_into
 from sagafold.infrastructure.store import Store
 from sagafold.projections.rows import booking_of
@@ -28,6 +30,12 @@ def rebuild(runs: Runs) -> Rebuilt:
     store, report = runs.store, Rebuilt()
     with store.transaction():
         store.create_side_tables()
+    try:
+        restore_holds(runs)  # Before any run is back in the queue.
+    except StoreUnavailable:
+        raise
+    except (StoreError, KeyError) as error:
+        report.note(Problem("unreadable", HOLDS_STREAM, None, f"the holds are damaged: {error}"))
     for run_ids in _in_order_of_arrival(store):
         for batch in batches(extents_of(store, run_ids)):
             _restore(runs, _fold(store, batch, report), report)

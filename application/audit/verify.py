@@ -10,8 +10,12 @@ from sagafold.audit.streams import Extent, Row, extents_after, read_streams
 from sagafold.domain import events as ev
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.decide.due import due
+from sagafold.domain.errors import StoreError, StoreUnavailable
 from sagafold.domain.fold.evolve import RUN_EVENTS
+from sagafold.domain.operations import HOLDS_STREAM
 from sagafold.infrastructure import snapshots
+from sagafold.infrastructure.operations import held_names
+from sagafold.infrastructure.queue import Queue
 from sagafold.infrastructure.runs import Runs
 from sagafold.infrastructure.store import ROW_COLUMNS
 
@@ -40,7 +44,23 @@ class _Verifier:
             for run_id in orphans:
                 message = f"workflow {run_id} was removed: it has a row but no events"
                 self._report.note(Problem("removed", run_id, 1, message))
+        if all(problem.stream != HOLDS_STREAM for problem in self._report.problems):
+            self._check_holds()
         return self._report
+
+    def _check_holds(self) -> None:
+        try:
+            with self._store.reading():
+                differing = held_names(self._runs) ^ Queue(self._store).holds()
+        except StoreUnavailable:
+            raise
+        except (StoreError, KeyError) as error:
+            message = f"the holds are damaged: {error}"
+            self._report.note(Problem("unreadable", HOLDS_STREAM, None, message))
+            return
+        for name in sorted(differing):
+            message = f"the table of holds and the log disagree about {name!r:.80}; {_REBUILD}"
+            self._report.note(Problem("read_model", HOLDS_STREAM, None, message))
 
     def _check_page(self, last: Extent | None) -> Extent | None:
         store = self._store

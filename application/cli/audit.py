@@ -7,7 +7,7 @@ from datetime import timedelta
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Final
 
 import typer
 
@@ -37,7 +37,7 @@ from sagafold.cli.shared import (
 )
 from sagafold.domain.errors import CommandRefused, InvalidArgument
 
-_GROUP = "Audit and retention"
+_GROUP: Final = "Audit and retention"
 _KEPT_SHOWN = 50
 
 Output = Annotated[
