@@ -120,6 +120,7 @@ class WorkflowStarted(Commanded):
     jump: int | None = None
     patch: str = ""
     upgraded: bool = False
+    pivots: int = 0
 
 
 @event

@@ -115,7 +115,7 @@ def new_run(
         queue=check_name(options.get("queue", "default"), "a queue's name", InvalidArgument),
         priority=priority,
         not_before=_not_before(options.get("delay"), options.get("start_at"), now),
-        trace=tracing.current_trace(),
+        trace=tracing.current_trace(definition.plan.name),
         **by,
     )
 

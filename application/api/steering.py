@@ -113,14 +113,16 @@ class Steering(Reading):
         return self._steer(workflow_id, ev.SignalReceived, send, options, name)
 
     def approve(
-        self, workflow_id: WorkflowId, name: str = "approval", **options: Unpack[CommandOptions]
+        self, workflow_id: WorkflowId, name: str | None = None, **options: Unpack[CommandOptions]
     ) -> WorkflowStatus:
         """Answer a `wait_for_approval`. `actor` is recorded as who decided."""
+        name = signals.approval_named(self._load(workflow_id).run, name)
         return self.signal(workflow_id, name, {"approved": True}, **options)
 
     def reject(
-        self, workflow_id: WorkflowId, name: str = "approval", **options: Unpack[CommandOptions]
+        self, workflow_id: WorkflowId, name: str | None = None, **options: Unpack[CommandOptions]
     ) -> WorkflowStatus:
+        name = signals.approval_named(self._load(workflow_id).run, name)
         return self.signal(workflow_id, name, {"approved": False}, **options)
 
     def retry_compensation(

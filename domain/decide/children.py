@@ -42,20 +42,20 @@ def _input(saga: WorkflowAggregate, part: int) -> State:
 
 
 def _start(
-    saga: WorkflowAggregate, scene: Scene, crew: Crew | None, part: int, **fields: str
+    saga: WorkflowAggregate, scene: Scene, crew: Crew, part: int, **fields: str
 ) -> WorkflowAggregate:
     """The defaults of the child's model are fixed now, or each handler would draw its own."""
     plan, state = saga.run.step.child, _input(saga, part)
     assert plan
     child = start_from(saga, plan, state, scene.now, part, **fields)
-    if plan.has_model and crew:
+    if plan.has_model:
         with suppress(StateError):  # An input that does not fit fails the child, not its parent.
             state = crew.code.conform_input(child.run)
             return start_from(saga, plan, state, scene.now, part, **fields)
     return child
 
 
-def start_child(saga: WorkflowAggregate, scene: Scene, part: int, crew: Crew | None = None) -> None:
+def start_child(saga: WorkflowAggregate, scene: Scene, part: int, crew: Crew) -> None:
     run = saga.run
     child = _start(saga, scene, crew, part, parent=run.id)
     scene.add(child)
@@ -115,11 +115,19 @@ def _outcome(run: Run, crew: Crew, execution: Execution, child: Run) -> ev.Event
     if execution.part == WHOLE:
         changes = pack(vet(run, crew, state))
         return ev.StepCompleted(
-            step=execution.step, execution=execution.id, changes=changes, pivot=pivot
+            step=execution.step,
+            execution=execution.id,
+            changes=changes,
+            pivot=pivot,
+            cost=child.cost,
         )
     assert run.visit
     result = as_value(state)
     run.limits.check_size(run.visit.result_bytes + len(result), "the items' results")
     return ev.PartCompleted(
-        step=execution.step, execution=execution.id, result=result.decode(), pivot=pivot
+        step=execution.step,
+        execution=execution.id,
+        result=result.decode(),
+        pivot=pivot,
+        cost=child.cost,
     )

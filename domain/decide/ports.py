@@ -36,6 +36,9 @@ class Scene(Protocol):
     def phases(self, run_ids: Collection[str]) -> dict[str, Phase]:
         """The phases of those that exist. A run that rests on them is woken if they are stale."""
 
+    def completed(self, run_ids: Collection[str]) -> set[str]:
+        """Those that were stored as completed, found without reading their events."""
+
 
 class Code(Protocol):
     """The user's pure functions. Each raises `StateError` if that function raises."""

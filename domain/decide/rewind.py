@@ -202,6 +202,8 @@ def fork(run: Run, scene: Scene, by: Signature, rewind: Rewind, new_id: UUID) ->
         queue=run.queue,
         priority=run.priority,
         forked_from=run.id,
+        trace=run.trace,
+        pivots=mark.pivots,
         step=mark.step,
         jump=plan.index_from(run.plan, mark.jump),
         patch=pack(rewind.patch),

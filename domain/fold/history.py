@@ -23,6 +23,7 @@ class Mark(Struct, array_like=True, gc=False):
     passes: dict[int, int]
     pivots: int
     """How many points of no return the path to here has passed."""
+    cost: float
     anchor: int
     """The mark itself or, for a patch, the mark that was patched."""
     parent: int = -1

@@ -51,6 +51,7 @@ def started(run: Run, event: ev.WorkflowStarted) -> None:
     run.parent, run.started_by, run.forked_from = event.parent, event.started_by, event.forked_from
     run.dispatch_key, run.trace, run.not_before = event.key, event.trace, event.not_before
     _restart_deadline(run, event.at)
+    run.pivots = event.pivots
     steps.go_past(run, event.step, event.jump)
     mark = steps.mark_here(run, event.step, event.originator_version, event.jump)
     run.history.add(mark, unpack(event.state) | unpack(event.patch))
@@ -91,7 +92,7 @@ def _resume_life(run: Run, now: int) -> None:
 def retried(run: Run, event: ev.WorkflowRetried) -> None:
     _resume_life(run, event.at)
     if run.loop_check is not None:
-        run.passes = {end: n for end, n in run.passes.items() if end != run.loop_check}
+        run.passes = run.passes | {run.loop_check: -1}  # The pass just made does not count.
     visit = run.visit
     if visit is None or run.step.is_wait or run.step.kind == "detach":
         run.visit = None
@@ -115,6 +116,7 @@ def rewound(run: Run, event: ev.WorkflowRewound) -> None:
             mark.jump = run.plan.index_from(old, mark.jump)
             mark.passes = run.plan.passes_from(old, mark.passes)
     run.transitions, run.passes, run.pivots = target.transitions, target.passes, target.pivots
+    run.cost = target.cost
     steps.go_past(run, target.step, target.jump)
     _resume_life(run, event.at)
 

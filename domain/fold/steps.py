@@ -81,7 +81,9 @@ def step_completed(run: Run, event: ev.StepCompleted) -> None:
 
 def mark_here(run: Run, step: int, version: int, jump: int | None) -> Mark:
     entries, index = len(run.ledger.entries), len(run.history.marks)
-    return Mark(step, version, jump, entries, run.transitions, run.passes, run.pivots, index)
+    return Mark(
+        step, version, jump, entries, run.transitions, run.passes, run.pivots, run.cost, index
+    )
 
 
 def _whole_step_entry(run: Run, visit: Visit, mark: int) -> Entry:
