@@ -1,0 +1,86 @@
+"""Handlers that record how they were called."""
+
+from collections import defaultdict
+from types import SimpleNamespace
+
+from sagafold import PermanentError, Step, Workflow, context
+
+
+class Calls:
+    def __init__(self):
+        self.order = []
+        self.seen = defaultdict(list)
+        self.errors = {}
+        """What the handler of each name raises, for as long as it is listed."""
+
+    def handler(self, name, result=None):
+        def handle(state, *rest):
+            now = context()
+            self.order.append(f"{name}:{rest[0]}" if rest else name)
+            self.seen[name].append(
+                SimpleNamespace(
+                    state=state,
+                    rest=rest,
+                    key=now.idempotency_key,
+                    step_key=now.step_idempotency_key,
+                    attempt=now.attempt,
+                    cancelled=now.cancelled,
+                )
+            )
+            if error := self.errors.get(self.order[-1]):
+                raise error
+            return result(state, *rest) if callable(result) else result
+
+        handle.__name__ = name
+        return handle
+
+    def failing(self, name, error=PermanentError):
+        self.errors[name] = error(f"{name} broke")
+        return self.handler(name)
+
+    def undo(self, name):
+        return self.handler(f"undo_{name}")
+
+    def branch(self, name, result=None):
+        return Step(self.handler(name, result), compensate_with=self.undo(name))
+
+    def saga(self, *names, called="saga"):
+        """Steps with undos. Each sets its own name as a key, and `last`."""
+        workflow = Workflow(called)
+        for name in names:
+            step = self.handler(name, {name: True, "last": name})
+            workflow = workflow.then(step, backoff=0).compensate_with(self.undo(name), backoff=0)
+        return workflow
+
+    @property
+    def undos(self):
+        return [name.removeprefix("undo_") for name in self.order if name.startswith("undo_")]
+
+    def keys(self, name):
+        return [call.key for call in self.seen[name]]
+
+
+def settled(engine, workflow, state=None, **options):
+    """Dispatch, do all that is due, and return the id."""
+    workflow_id = engine.dispatch(workflow, state, **options)
+    engine.run_until_idle()
+    return workflow_id
+
+
+def after_work(engine, workflow_id):
+    engine.run_until_idle()
+    return engine.workflow_status(workflow_id)
+
+
+def events(engine, workflow_id):
+    return [entry.event for entry in engine.workflow_timeline(workflow_id)]
+
+
+def fates(engine, workflow_id):
+    return [(effect.step, effect.fate) for effect in engine.effects(workflow_id)]
+
+
+def child_of(engine, workflow_id):
+    """The latest child that the workflow started."""
+    records = [entry.record for entry in engine.workflow_timeline(workflow_id)]
+    return [record.child for record in records if getattr(record, "child", None)][-1]

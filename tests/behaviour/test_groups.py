@@ -1,0 +1,147 @@
+"""`parallel` and `for_each`."""
+
+import asyncio
+import threading
+
+import pytest
+
+from sagafold import PermanentError, Step, Workflow, WorkflowFailed
+from tests.behaviour.calls import after_work, fates, settled
+
+
+def test_branches_run_at_once(engine):
+    together = threading.Barrier(3, timeout=30)
+    branches = [
+        Step(lambda _, key=key: {key: together.wait()}, name=key, max_attempts=1) for key in "abc"
+    ]
+    assert sorted(engine.run(Workflow("w").parallel(branches)).values()) == [0, 1, 2]
+
+
+def test_items_run_at_once(engine):
+    together = threading.Barrier(8, timeout=30)
+    workflow = Workflow("w").for_each("items", lambda _, n: together.wait(), "out", max_attempts=1)
+    assert sorted(engine.run(workflow, {"items": [0] * 8})["out"]) == list(range(8))
+
+
+def test_coroutine_items_run_at_once(memory):
+    together = asyncio.Barrier(100)
+
+    async def meet(state, item):
+        await asyncio.wait_for(together.wait(), 30)
+        return item
+
+    workflow, items = Workflow("w").for_each("items", meet, "out", max_attempts=1), [*range(100)]
+    assert memory.run(workflow, {"items": items})["out"] == items
+
+
+@pytest.mark.parametrize("order", ["xy", "yx"])
+@pytest.mark.parametrize("last_word", ["input", "new"])
+def test_branch_results_merge_in_declared_order(by_hand, calls, order, last_word):
+    branches = [calls.handler("x", {"k": "x", "x": 1}), calls.handler("y", {"k": last_word})]
+    bench = by_hand(Workflow("w").parallel(branches), {"k": "input", "other": 0})
+    bench.finish(*order)
+    assert bench.status.state == {"k": last_word, "x": 1, "other": 0}
+
+
+def test_item_results_are_in_item_order_and_concurrency_bounds_them(by_hand):
+    workflow = Workflow("w").for_each("items", lambda _, n: n * n, "out", concurrency=2)
+    bench = by_hand(workflow, {"items": [1, 2, 3, 4]})
+    at_once = []
+    while bench.running:
+        at_once.append(len(bench.running))
+        bench.runner.finish(bench.runner.jobs[-1])
+    assert (at_once, bench.status.state["out"]) == ([2, 2, 2, 1], [1, 4, 9, 16])
+
+
+def test_no_items_give_no_results(memory):
+    workflow = Workflow("w").for_each("items", lambda _, n: n, "out")
+    assert memory.run(workflow, {"items": []})["out"] == []
+
+
+@pytest.mark.parametrize(("state", "cause"), [({}, "no key 'items'"), ({"items": "ab"}, "a list")])
+def test_missing_items_fail_the_step_by_name(memory, state, cause):
+    with pytest.raises(WorkflowFailed, match=cause):
+        memory.run(Workflow("w").for_each("items", lambda _, n: n), state)
+
+
+def test_a_branchs_undo_sees_the_merged_state_with_its_own_result_on_top(engine, calls):
+    branches = [calls.branch(name, {"id": name, name: 1}) for name in "xy"]
+    settled(
+        engine, Workflow("w").parallel(branches).then(calls.failing("z")).compensate_on_failure()
+    )
+    for name in "xy":
+        assert calls.seen[f"undo_{name}"][0].state == {"id": name, "x": 1, "y": 1}
+
+
+def items(calls, own_undo=True, **options):
+    undo = calls.undo("x") if own_undo else None
+    step = calls.handler("x", lambda _, item: item * 10)
+    return Workflow("w").for_each("items", step, "out", compensate_item=undo, **options)
+
+
+def test_an_items_undo_gets_the_settled_state_its_item_and_its_result(engine, calls):
+    workflow = items(calls, concurrency=1).then(lambda _: {"items": [], "out": []})
+    run = settled(engine, workflow, {"items": [1, 2]})
+    engine.cancel_workflow(run, force=True)
+    engine.run_until_idle()
+    state = {"items": [1, 2], "out": [10, 20]}
+    found = [(call.state, *call.rest) for call in calls.seen["undo_x"]]
+    assert found == [(state, 2, 20), (state, 1, 10)]
+
+
+def test_siblings_of_a_failed_item_are_told_awaited_and_undone(by_hand, calls):
+    calls.errors["x:1"] = PermanentError()
+    bench = by_hand(items(calls, concurrency=2).compensate_on_failure(), {"items": [1, 2, 3]})
+    bench.finish("x")
+    assert (bench.running, bench.status.compensation) == (["x"], "none")
+    bench.finish_all()
+    assert calls.order == ["x:1", "x:2", "undo_x:2"]
+    assert calls.seen["x"][1].cancelled
+
+
+def test_a_retry_reruns_only_the_parts_that_had_not_completed(engine, calls):
+    calls.errors["x:2"] = PermanentError()
+    run = settled(engine, items(calls, concurrency=1), {"items": [1, 2, 3]})
+    calls.errors.clear()
+    engine.retry_workflow(run)
+    assert after_work(engine, run).state["out"] == [10, 20, 30]
+    assert calls.order == ["x:1", "x:2", "x:2", "x:3"]
+
+
+@pytest.mark.parametrize(
+    ("own_undo", "fate", "undos"), [(True, "undone", ["x:2", "x:1"]), (False, "unresolved", [])]
+)
+def test_a_half_done_group_uses_only_its_parts_undos(memory, calls, own_undo, fate, undos):
+    calls.errors["x:3"] = PermanentError()
+    workflow = items(calls, own_undo, concurrency=1).compensate_with(calls.undo("group"))
+    run = settled(memory, workflow.compensate_on_failure(), {"items": [1, 2, 3]})
+    assert (fates(memory, run), calls.undos) == ([("x", fate)] * 2, undos)
+
+
+def test_a_completed_group_with_both_kinds_of_undo_runs_its_own_alone(memory, calls):
+    run = settled(memory, items(calls).compensate_with(calls.undo("group")), {"items": [1, 2]})
+    assert memory.cancel_workflow(run, force=True).pending_compensations == ["x"]
+    memory.run_until_idle()
+    assert calls.undos == ["group"]
+    assert {fate for _, fate in fates(memory, run)} == {"undone"}
+
+
+def test_a_group_that_completes_after_a_cancel_is_undone_as_a_whole(by_hand, calls):
+    workflow = items(calls, own_undo=False).compensate_with(calls.undo("group"))
+    bench = by_hand(workflow, {"items": [1, 2]})
+    bench.finish("x")
+    bench.engine.cancel_workflow(bench.id)
+    bench.finish_all()
+    assert calls.seen["undo_group"][0].state["out"] == [10, 20]
+    assert bench.status.unresolved == []
+
+
+def test_giving_up_on_a_missing_reducer_skips_no_undo(by_hand, calls):
+    bench = by_hand(items(calls, reducer=sum), {"items": [1]})
+    bench.worker.register(items(calls))
+    bench.engine.cancel_workflow(bench.id)
+    bench.finish_all()
+    assert calls.undos == []
+    bench.engine.skip_compensation(bench.id)
+    bench.finish_all()
+    assert fates(bench.engine, bench.id) == [("x", "undone")]

@@ -1,0 +1,63 @@
+"""Given events, when a command, then events: the rules with no store, worker or clock."""
+
+from uuid import UUID
+
+from sagafold import Limits, Workflow
+from sagafold import events as ev
+from sagafold.domain.decide.start import start
+
+NOW = 1_000_000
+SHOP = (
+    Workflow("shop")
+    .then(lambda state: None, name="reserve")
+    .compensate_with(lambda state: None)
+    .then(lambda state: None, name="charge")
+    .compensate_with(lambda state: None)
+)
+RESERVING = [ev.StepStarted(step=0, execution=2)]
+RESERVED = [*RESERVING, ev.StepCompleted(step=0, execution=2, changes='{"held":1}')]
+CHARGING = [*RESERVED, ev.StepStarted(step=1, execution=4)]
+COMPLETED = [*CHARGING, ev.StepCompleted(step=1, execution=4), ev.WorkflowCompleted()]
+DECLINED = [*CHARGING, ev.StepFailed(step=1, execution=4, error="no", cause="permanent")]
+FAILED = [*DECLINED, ev.WorkflowFailed(error="no")]
+UNDOING = [*FAILED, ev.WorkflowCancelled(), ev.CompensationStarted(step=0, entry=0, execution=8)]
+BLOCKED = [*UNDOING, ev.CompensationFailed(step=0, execution=8, error="down")]
+
+
+def _unplaced(event):
+    placed = ("originator_id", "originator_version", "at")
+    return type(event)(**{k: v for k, v in event.fields().items() if k not in placed})
+
+
+class Given:
+    """It is also the transaction, and a worker that has all the code and runs none of it."""
+
+    now, claim, build = NOW, "", None
+
+    def __init__(self, events=(), workflow=SHOP):
+        self.saga = start(UUID(int=1), workflow.definition.plan, {}, Limits(), NOW)
+        for event in events:
+            self.saga.emit(_unplaced(event), NOW)
+        self.saga.collect_events()
+        self.run = self.saga.run
+
+    def when(self, decide, *arguments, **options):
+        """The events that `decide(saga, scene, ...)` emits. A refusal must emit none."""
+        try:
+            decide(self.saga, self, *arguments, **options)
+        except Exception:
+            assert self.saga.collect_events() == []
+            raise
+        return [_unplaced(event) for event in self.saga.collect_events()]
+
+    def can(self, run, needs, forward):
+        return True
+
+    def has_room(self, run, call, alone):
+        return True
+
+    def is_running(self, execution):
+        return True
+
+    def launch(self, saga, execution):
+        pass

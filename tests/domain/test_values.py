@@ -1,0 +1,90 @@
+"""The codec, and the history of states that is built on it."""
+
+from contextlib import suppress
+from datetime import timedelta, timezone
+
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from sagafold import Limits, StateError
+from sagafold.domain import values
+from sagafold.domain.fold.history import History, Mark
+from sagafold.domain.state import decode_state, encode_state, growth, pack, unpack
+
+TEXT = st.text(st.characters(exclude_categories=()), max_size=5)
+TAGS = st.sampled_from(["$", "dict", "int", "uuid", "_type_", "_data_"])
+ZONES = st.none() | st.timezones() | st.integers(-720, 720).map(lambda n: timezone(timedelta(0, n)))
+SCALARS = st.one_of(
+    st.none(),
+    st.booleans(),
+    st.integers() | st.integers(-(10**60), 10**60),
+    st.floats(allow_nan=False),
+    st.decimals(allow_nan=False),
+    st.datetimes(timezones=ZONES) | st.dates(),
+    st.uuids(),
+    TEXT | TAGS,
+)
+VALUES = st.recursive(
+    SCALARS,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TEXT | TAGS, inner, max_size=3),
+    max_leaves=8,
+)
+
+
+def spelled(value):
+    """Tells apart what `==` does not: 1 and True, 0.0 and -0.0, two zones at one instant."""
+    return repr(value)
+
+
+@given(VALUES)
+@example({"$": {"$": ["int", "0x1"]}})
+@example([{"$": 1}, 2**64, -0.0, 1e22])
+def test_a_value_comes_back_as_it_was(value):
+    assert spelled(values.decode(values.encode(value))) == spelled(value)
+
+
+def test_an_integer_too_long_to_print_comes_back():
+    assert values.decode(values.encode([-(7**20_000)])) == [-(7**20_000)]
+
+
+@given(st.lists(VALUES, max_size=4))
+def test_joining_encodings_gives_the_list(items):
+    assert spelled(values.decode(values.join(map(values.encode, items)))) == spelled(items)
+
+
+@given(st.dictionaries(st.text(max_size=4) | TAGS, VALUES, max_size=4))
+def test_a_state_survives_being_one_string(state):
+    text = pack(encode_state(state, "state", Limits()))
+    assert "\0" not in text
+    assert spelled(decode_state(unpack(text))) == spelled(state)
+
+
+@given(VALUES, st.sampled_from([(), set(), b"", {0: 0}, float("nan"), 1j, timedelta(), len]))
+def test_a_value_that_would_not_come_back_is_refused_wherever_it_is(beside, bad):
+    with pytest.raises(StateError, match=r"state\[1\]\['in'\]"):
+        values.encode([beside, {"in": bad}], "state")
+
+
+@given(VALUES, st.data())
+def test_damaged_bytes_raise_only_our_error(value, data):
+    text = bytearray(values.encode(value))
+    text[data.draw(st.integers(0, len(text) - 1))] = data.draw(st.integers(0, 255))
+    with suppress(StateError):
+        values.decode(bytes(text))
+
+
+CHANGES = st.dictionaries(st.sampled_from("abc"), st.integers(1, 3000).map(lambda n: b"1" * n))
+
+
+@given(st.lists(CHANGES | st.integers(0, 50), max_size=40))
+def test_every_past_state_is_found_again_whatever_was_rewound(moves):
+    history, states = History(), []
+    for move in [{}, *moves]:
+        if isinstance(move, int):
+            history.go_back(move % len(states), {})
+            continue
+        states.append((states[history.head] if states else {}) | move)
+        history.add(Mark(0, 0, None, 0, 0, {}, 0, 0, 0), move)
+    assert [history.state_at(index) for index in range(len(states))] == states
+    assert history.size == growth({}, states[history.head])
