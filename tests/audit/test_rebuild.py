@@ -1,0 +1,128 @@
+import subprocess
+import sys
+import threading
+
+from sagafold import Engine, Workflow
+from sagafold.audit import rebuild, streams
+from tests.support import auditing as a
+
+long = Workflow("long").for_each("items", a.pack, result_key="packed").wait_for_signal("go")
+
+
+def test_a_store_whose_tables_were_dropped_rebuilds_itself_and_goes_on(
+    durable_url, open_engine, clock
+):
+    first = open_engine(durable_url, a.WORKFLOWS)
+    asleep = a.finished(first, a.shipment, {"items": [1]})
+    waiting = a.finished(first, a.approval)
+    watching = a.finished(first, a.watcher, {"other": waiting})
+    first.hold("saga")
+    held, queued = first.dispatch(a.saga), first.dispatch(a.order)
+    before = a.read_models(first)
+    a.drop_side_tables(first)
+    first.close()
+
+    engine = open_engine(durable_url, a.WORKFLOWS)
+    assert a.read_models(engine) == before
+    engine.run_until_idle()
+    assert engine.workflow_status(asleep).status == "running"
+    clock.advance(hours=1)
+    engine.signal(waiting, "go")
+    engine.run_until_idle()
+    statuses = [engine.workflow_status(run).status for run in (asleep, watching, queued, held)]
+    assert statuses == ["completed", "completed", "completed", "running"]
+    assert not rebuild.is_stale(engine._store)
+
+
+def test_processes_that_open_a_stale_store_together_all_see_every_workflow(
+    durable_url, open_engine
+):
+    engine = open_engine(durable_url, a.WORKFLOWS)
+    for _ in range(300):
+        engine.dispatch(a.order)
+    before = a.read_models(engine)
+    a.drop_side_tables(engine)
+    script = (
+        "import sys, sagafold; print(flush=True); input()\n"
+        "with sagafold.Engine(sys.argv[1]) as e: print(len(list(e.list_workflows(limit=999))))"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    openers = [
+        subprocess.Popen([sys.executable, "-c", script, durable_url], **pipes) for _ in "abc"
+    ]
+    for opener in openers:
+        opener.stdout.readline()
+    for opener in openers:
+        print(file=opener.stdin, flush=True)
+    assert [opener.communicate(timeout=100)[0] for opener in openers] == ["300\n"] * 3
+    assert a.read_models(open_engine(durable_url)) == before
+
+
+def test_rebuild_and_verify_beside_a_worker_disturb_nothing(durable_url):
+    ran, counted = [], Workflow("counted")
+    for step in range(5):
+        counted = counted.then(
+            lambda state, step=step: ran.append((state["n"], step)), name=f"s{step}"
+        )
+    with Engine(durable_url, [counted]) as worker, Engine(durable_url) as operator:
+        for number in range(60):
+            worker.dispatch(counted, {"n": number})
+        working = threading.Thread(target=worker.run_until_idle)
+        working.start()
+        reports = []
+        while working.is_alive() or not reports:
+            reports.append((operator.rebuild().written, operator.verify().problems))
+        working.join()
+        assert reports == [(0, [])] * len(reports)
+    assert sorted(ran) == [(number, step) for number in range(60) for step in range(5)]
+
+
+def test_rebuild_catches_up_with_what_is_appended_while_it_folds(engine, monkeypatch):
+    run = a.finished(engine, a.approval)
+    engine._store.execute("UPDATE {runs} SET total_steps = 9")
+    restore = rebuild._restore
+
+    def interrupted(*arguments):
+        engine.pause_workflow(run)
+        restore(*arguments)
+
+    monkeypatch.setattr(rebuild, "_restore", interrupted)
+    engine.rebuild()
+    assert [w.workflow_id for w in engine.list_workflows(status="paused")] == [run]
+    assert engine.verify().ok
+
+
+def test_rebuild_mends_rows_holds_and_the_queue(engine):
+    done, queued, gone = (
+        a.finished(engine, a.saga),
+        engine.dispatch(a.saga),
+        engine.dispatch(a.saga),
+    )
+    engine._store.execute("UPDATE {runs} SET status = 'failed' WHERE id = ?", (str(done),))
+    engine._store.execute("UPDATE {runs} SET lane = NULL")
+    engine._store.execute("INSERT INTO {holds} VALUES ('saga')")
+    a.delete_events(engine, gone, 1)
+    assert sorted(p.kind for p in engine.verify().problems) == [*["read_model"] * 3, "removed"]
+    report = engine.rebuild()
+    assert (report.written, report.removed, engine.verify().problems) == (1, 1, [])
+    engine.run_until_idle()
+    assert engine.workflow_status(queued).status == "completed"
+
+
+def test_one_damaged_workflow_does_not_stop_the_rebuild_of_the_others(engine):
+    damaged, sound = a.finished(engine, a.saga), a.finished(engine, a.saga)
+    a.change_event(engine, damaged, 2, state=b"\xff")
+    a.drop_side_tables(engine)
+    assert a.found(engine.rebuild()) == [("unreadable", str(damaged), None)]
+    assert a.run_ids(engine) == [str(sound)]
+
+
+def test_a_long_run_is_read_in_pages_and_gets_its_snapshot_back(engine, monkeypatch):
+    monkeypatch.setattr(streams, "_BYTES_A_BATCH", 20_000)
+    run = a.finished(engine, long, {"items": list(range(520))})
+    before = engine.workflow_status(run)
+    assert engine._store.snapshot(str(run)) and engine.verify().ok
+    a.drop_side_tables(engine)
+    assert engine.rebuild().events == before.version
+    assert engine._store.snapshot(str(run)) and engine.verify().ok
+    assert engine.workflow_status(run) == before
