@@ -176,6 +176,10 @@ class Keeping(EngineCore):
         self, cutoff: int | None, followers_at: int | None, options: Attributed
     ) -> Undertaker:
         by = self._attributed(options)
+        if self._host is not None and self._store.description == "memory://":
+            raise CommandRefused(
+                "the host keeps its own copy of the log in memory, where nothing can be deleted"
+            )
         if followers_at is None and self._has_followers():
             raise InvalidArgument(
                 "this log is a host application's, and its followers must not miss events: pass "

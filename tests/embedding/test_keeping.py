@@ -35,7 +35,15 @@ def test_an_encrypted_log_is_verified_and_rebuilt_past_the_hosts_events(
     assert a.found(engine.verify()) == [("changed", str(run), 2)]
 
 
-def test_nothing_is_deleted_ahead_of_the_followers(shop, open_engine):
+def test_erase_does_not_pretend_to_reach_a_hosts_memory(memory_env, open_host, open_engine):
+    engine = open_engine(open_host(Shop, memory_env))
+    with pytest.raises(CommandRefused, match="in memory"):
+        engine.erase(a.finished(engine), followers_at=1000)
+
+
+@pytest.mark.parametrize("kind", ["sqlite_env", "postgres_env"])
+def test_nothing_is_deleted_ahead_of_the_followers(kind, request, open_host, open_engine):
+    shop = open_host(Shop, request.getfixturevalue(kind))
     engine, order = open_engine(shop), Order("kept")
     shop.save(order)
     read = a.finished(engine, a.saga)
