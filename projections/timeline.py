@@ -7,12 +7,36 @@ from typing import Any
 
 from sagafold.domain import events as ev
 from sagafold.domain.aggregate import WorkflowAggregate
+from sagafold.domain.definition.plan import Plan
 from sagafold.domain.fold.history import History
 from sagafold.domain.fold.run import WHOLE, Run
 from sagafold.domain.state import State, decode_state
 from sagafold.projections.diff import StateDiff, diff
 
-_STATUS_ONLY = (ev.WorkflowCancelled, ev.WorkflowPaused, ev.WorkflowResumed, ev.WorkflowRewound)
+UNDO_EVENTS = frozenset(
+    {
+        ev.CompensationStarted,
+        ev.Compensated,
+        ev.CompensationFailed,
+        ev.HookStarted,
+        ev.HookCompleted,
+        ev.HookFailed,
+    }
+)
+_HALTS = frozenset(
+    {ev.WorkflowFailed, ev.WorkflowCancelled, ev.WorkflowStopped, ev.WorkflowRewound}
+)
+# A rewind abandons progress. It takes back neither an undo nor what an operator did.
+_NEVER_ABANDONED = UNDO_EVENTS | {
+    ev.WorkflowCancelled,
+    ev.WorkflowPaused,
+    ev.WorkflowResumed,
+    ev.WorkflowRewound,
+    ev.CompensationRetried,
+    ev.CompensationSkipped,
+    ev.EffectResolved,
+    ev.UnwindingFinished,
+}
 
 
 @dataclass(slots=True)
@@ -22,19 +46,30 @@ class TimelineEntry:
     """Counted from 1. It is also the run's `version` just after this event."""
     record: ev.Event = field(repr=False)
     """The typed event."""
+    plan: Plan = field(repr=False, compare=False)
+    """The definition that the run had then."""
+    _history: History = field(repr=False, compare=False)
+    _before: int = field(repr=False)
+    _after: int = field(default=-1, repr=False)
     step_index: int | None = None
     step: str | None = None
     part: int | None = None
+    """Which branch or item, in a group."""
+    loop_pass: int | None = None
+    """Which pass of the innermost loop around the step, counted from 1."""
     key: str | None = None
     attempt: int | None = None
     started: int | None = None
     """On an event that ends an attempt or a step, the position of its start."""
+    ended: int | None = None
+    """On an event that starts one, the position of what ended it or cut it short."""
     duration: timedelta | None = None
+    within: int | None = None
+    """The position at which the step that was under way had started."""
+    lost: bool = False
+    """It ends a part of a group whose quorum others had already met."""
     abandoned_by: int | None = None
     """The position of the rewind that left this behind."""
-    _history: History = field(default_factory=History, repr=False, compare=False)
-    _before: int = field(default=-1, repr=False)
-    _after: int = field(default=-1, repr=False)
 
     @property
     def at(self) -> datetime:
@@ -62,22 +97,52 @@ class TimelineEntry:
 
     @property
     def state_diff(self) -> StateDiff:
-        if self._before == self._after:
-            return diff({}, {})
-        return diff(self._state(self._before), self._state(self._after))
+        return diff({}, {}) if self._before == self._after else diff(*self.encoded_states())
+
+    def encoded_states(self) -> tuple[State, State]:
+        """The states before and after, for a reader that decodes only what it shows."""
+        return self._state(self._before), self._state(self._after)
 
     def _state(self, mark: int) -> State:
         return self._history.state_at(mark) if mark >= 0 else {}
+
+
+def _loop_ends(plan: Plan) -> dict[int, int]:
+    """For each step in a loop, the last step of the innermost loop around it."""
+    ends: dict[int, int] = {}
+    for end, step in enumerate(plan.steps):
+        for index in range(step.loop.start, end + 1) if step.loop else ():
+            ends.setdefault(index, end)
+    return ends
 
 
 class Timeline:
     """Feed it a run's events in order. States are worked out only for entries that are asked."""
 
     def __init__(self) -> None:
-        self.entries: list[TimelineEntry] = []
         self.saga: WorkflowAggregate | None = None
-        self._open: dict[int, TimelineEntry] = {}
+        self._forget()
+
+    def _forget(self) -> None:
+        self.entries: list[TimelineEntry] = []
+        self.links: dict[str, TimelineEntry] = {}
+        """The runs that this one started or waited for, each with the event that first named it."""
+        self.latest_attempts: dict[int, TimelineEntry] = {}
+        """By execution number."""
+        self.checkpoints: dict[int, TimelineEntry] = {}
         self._on_path: list[TimelineEntry] = []
+        self._loop_ends: dict[int, int] = {}
+
+    @property
+    def version(self) -> int:
+        return self.entries[-1].position if self.entries else 0
+
+    def at(self, position: int) -> TimelineEntry:
+        return self.entries[position - self.entries[0].position]
+
+    def between(self, first: int, last: int) -> list[TimelineEntry]:
+        offset = self.entries[0].position
+        return self.entries[max(first - offset, 0) : last - offset + 1]
 
     def extend(self, events: Iterable[ev.Event]) -> "Timeline":
         for event in events:
@@ -86,54 +151,96 @@ class Timeline:
 
     def _add(self, event: ev.Event) -> None:
         self.saga = saga = self.saga or WorkflowAggregate.blank(event.originator_id)
-        run = saga.run
-        entry = TimelineEntry(event.NAME, event.originator_version, event)
-        entry._before = run.history.head
-        self._describe(entry, run)
-        saga.apply(event)
+        run, kind = saga.run, type(event)
+        entry = TimelineEntry(
+            event.NAME, event.originator_version, event, run.plan, run.history, run.history.head
+        )
+        entry.within = run.visit.id if run.visit else None
+        # What an event starts is known only after it is folded, and what it ends only before.
         if isinstance(event, ev.AttemptStarted):
+            saga.apply(event)
             self._describe(entry, run)
-            entry.attempt = event.attempt
-            self._open[event.execution] = entry
-        elif isinstance(event, ev.AttemptEnded | ev.StepSkipped):
-            self._end(entry)
-        elif isinstance(event, ev.WorkflowRewound):
-            self._abandon(run.history.marks[event.mark].version, entry.position)
+            self._start(entry, event)
+        else:
+            self._describe(entry, run)
+            self._relate(entry, run)
+            saga.apply(event)
+        if kind is ev.WorkflowPruned:
+            self._forget()
+            entry._before, entry.within = -1, None
+        if run.plan is not entry.plan:
+            entry.plan, self._loop_ends = run.plan, _loop_ends(run.plan)
         entry._history, entry._after = run.history, run.history.head
-        if isinstance(event, ev.WorkflowPruned):
-            entry._before = -1
         self.entries.append(entry)
-        if not isinstance(event, _STATUS_ONLY):
+        if kind not in _NEVER_ABANDONED:
             self._on_path.append(entry)
 
     def _describe(self, entry: TimelineEntry, run: Run) -> None:
-        event = entry.record
-        index = getattr(event, "step", run.position if type(event) is ev.WorkflowFailed else -1)
+        fields = vars(entry.record)
+        index, number, place = fields.get("step", -1), fields.get("execution"), fields.get("entry")
+        if type(entry.record) is ev.WorkflowFailed:
+            index = run.position if run.loop_check is None else run.loop_check
         if 0 <= index < len(run.plan.steps):
             entry.step_index, entry.step = index, run.plan.steps[index].name
-        number = getattr(event, "execution", 0)
-        place = getattr(event, "entry", None)
+            if index in self._loop_ends and type(entry.record) is not ev.WorkflowRewound:
+                entry.loop_pass = run.passes.get(self._loop_ends[index], 0) + 1
         source = (number and run.find(number)) or (place is not None and run.ledger.entries[place])
         if source:
             entry.step, entry.part = source.name, None if source.part == WHOLE else source.part
             entry.step_index = None if source.role == "hook" else source.step
-        if number:
-            entry.key = run.key(number)
-        elif place is not None:
-            entry.key = run.key(run.ledger.entries[place].execution)
+            entry.key = run.key(number or run.ledger.entries[place or 0].execution)
+        if place is not None:
+            visit = run.ledger.entries[place].visit
+            entry.loop_pass = self.at(visit).loop_pass if visit else None
 
-    def _end(self, entry: TimelineEntry) -> None:
+    def _start(self, entry: TimelineEntry, event: ev.AttemptStarted) -> None:
+        entry.attempt = event.attempt
+        if event.execution:
+            earlier = self.latest_attempts.get(event.execution)
+            if earlier and earlier.ended is None:
+                earlier.ended = entry.position
+            self.latest_attempts[event.execution] = entry
+        for other in (event.child,) if event.child else getattr(event, "targets", ()):
+            self.links.setdefault(other, entry)
+
+    def _relate(self, entry: TimelineEntry, run: Run) -> None:
+        """Tie an event to the earlier ones that it ends or abandons."""
         event = entry.record
-        if isinstance(event, ev.LateResultRecorded) and not event.awaited:
-            return
-        if start := self._open.pop(getattr(event, "execution", 0), None):
-            entry.attempt, entry.started = start.attempt, start.position
-            entry.duration = timedelta(microseconds=event.at - start.record.at)
-            if start.abandoned:
-                entry.abandoned_by = start.abandoned_by
+        number = getattr(event, "execution", 0)
+        if start := self.latest_attempts.get(number):
+            self._continue(entry, start, run)
+        elif isinstance(event, ev.AttemptEnded | ev.StepSkipped) and entry.within:
+            self._end(entry, self.at(entry.within))
+        elif isinstance(event, ev.CompensationSkipped | ev.EffectResolved):
+            if run.undoing and run.undoing.entry == event.entry:
+                given_up = self.latest_attempts[run.undoing.id]
+                given_up.ended = given_up.ended or entry.position
+        elif type(event) in _HALTS and entry.within:
+            whole = self.at(entry.within)
+            if whole.key is None:  # A wait or a group: no event of its own need ever end it.
+                whole.ended = whole.ended or entry.position
+        if isinstance(event, ev.WorkflowRewound):
+            self._abandon(run, run.history.marks[event.mark].version, entry.position)
 
-    def _abandon(self, target: int, rewind: int) -> None:
-        self._open.pop(0, None)
+    def _continue(self, entry: TimelineEntry, start: TimelineEntry, run: Run) -> None:
+        event = entry.record
+        entry.abandoned_by, entry.loop_pass = start.abandoned_by, start.loop_pass
+        if isinstance(event, ev.ProgressRecorded):
+            entry.attempt, self.checkpoints[event.execution] = start.attempt, entry
+            return
+        if entry.part is not None and type(start.record) is ev.PartStarted and run.visit:
+            entry.lost = run.visit.id == start.within and run.visit.is_won
+        if start.ended is None and getattr(event, "awaited", True):
+            self._end(entry, start)
+
+    def _end(self, entry: TimelineEntry, start: TimelineEntry) -> None:
+        entry.attempt, entry.started, start.ended = start.attempt, start.position, entry.position
+        # Workers' clocks may disagree.
+        entry.duration = timedelta(microseconds=max(entry.record.at - start.record.at, 0))
+
+    def _abandon(self, run: Run, target: int, rewind: int) -> None:
+        left = [self.at(signal.version) for unread in run.signals.values() for signal in unread]
         while self._on_path and self._on_path[-1].position > target:
-            left = self._on_path.pop()
-            left.abandoned_by = left.abandoned_by or rewind
+            left.append(self._on_path.pop())
+        for entry in left:
+            entry.abandoned_by = entry.abandoned_by or rewind

@@ -1,1 +1,77 @@
 """Commands that draw workflows."""
+
+import socket
+import sys
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from sagafold.cli.invocation import current
+from sagafold.cli.shared import command, open_engine, print_json, resolve_id, say, wants_json
+from sagafold.domain.errors import SagafoldError, WorkflowNotFound
+from sagafold.engine import Engine
+from sagafold.projections.diagram import definition_diagram, run_diagram
+from sagafold.projections.timeline import Timeline
+
+_LOOPBACK = "127.0.0.1"
+
+
+@command("ui", "Read")
+def ui(
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The port on 127.0.0.1; 0 takes a free one.")
+    ] = 8642,
+) -> None:
+    """Serve the inspector, a read-only web page, on this machine alone."""
+    try:
+        import uvicorn
+
+        from sagafold.inspector import create_app
+    except ModuleNotFoundError as error:
+        raise SagafoldError(
+            f"the inspector needs sagafold's `ui` extra, which is not installed ({error})"
+        ) from error
+    inspector = create_app(open_engine(), app=current().app)
+    try:
+        listener = socket.create_server((_LOOPBACK, port))
+    except OSError as error:
+        raise SagafoldError(f"cannot listen on port {port}, so choose a --port: {error}") from error
+    with listener, suppress(KeyboardInterrupt):
+        url = f"http://{_LOOPBACK}:{listener.getsockname()[1]}/"
+        if wants_json():
+            print_json({"url": url})
+        else:
+            say(f"The inspector is at {url} (Ctrl-C stops it)")
+        sys.stdout.flush()
+        uvicorn.Server(uvicorn.Config(inspector, log_level="warning")).run([listener])
+
+
+@command("diagram", "Read")
+def diagram(
+    target: Annotated[
+        str,
+        typer.Argument(metavar="NAME_OR_ID", help="A workflow's name, or a run's id or prefix."),
+    ],
+) -> None:
+    """Print a definition, or what became of one run, as a Mermaid flowchart."""
+    text = _diagram(open_engine(), target)
+    if wants_json():
+        print_json({"mermaid": text})
+    else:
+        print(text)
+
+
+def _diagram(engine: Engine, target: str) -> str:
+    """A name wins over an id. Without the code, its definition is that of its newest run."""
+    if definition := engine._registry.newest(target):
+        return definition_diagram(definition.plan)
+    if target in engine.workflow_names():
+        for summary in engine.list_workflows(name=target):
+            if summary.total_steps:
+                return definition_diagram(engine._load(summary.workflow_id).run.plan)
+    try:
+        run_id = str(engine._load(resolve_id(target)).id)
+    except WorkflowNotFound as error:
+        raise WorkflowNotFound(f"no stored definition has that name, and {error}") from None
+    return run_diagram(Timeline().extend(engine._runs.events(run_id)))

@@ -1,1 +1,5 @@
-"""The read-only web page of `sagafold ui`."""
+"""The inspector: a read-only web view of a store. It needs the `ui` extra."""
+
+from sagafold.inspector.app import create_app
+
+__all__ = ["create_app"]

@@ -1,0 +1,51 @@
+"""What a rewind would do, and the command that does it."""
+
+import shlex
+from typing import Any
+from uuid import UUID
+
+from sagafold.api.steering import RewindOptions
+from sagafold.domain.decide.rewind import find_mark
+from sagafold.domain.errors import CommandRefused, SnapshotNotFound
+from sagafold.engine import Engine
+from sagafold.infrastructure.sqlite import SQLiteStore
+from sagafold.inspector.query import Query
+from sagafold.inspector.state_view import compare
+from sagafold.inspector.workflow_page import entry_at
+from sagafold.projections.timeline import Timeline
+
+_CHOICES = {"undo": (True, ["--compensate"]), "keep": (False, ["--keep-effects"])}
+
+
+def store_words(engine: Engine, app: str | None) -> list[str]:
+    """How the command finds the store. A server's URL is never shown: it may hold a password."""
+    if app or engine._host is not None:
+        return ["--app", app or "MODULE:ENGINE"]
+    if isinstance(engine._store, SQLiteStore):
+        place = engine._store.description
+        return ["--db", place if place == "memory://" else f"sqlite:///{place}"]
+    return []
+
+
+def rewind_page(
+    engine: Engine, timeline: Timeline, query: Query, store: list[str]
+) -> dict[str, Any]:
+    assert timeline.saga
+    run, target = timeline.saga.run, entry_at(timeline, query.number("to"))
+    compensate, flags = _CHOICES.get(query.choice("effects", *_CHOICES) or "", (None, []))
+    force = query.choice("force", "yes") is not None
+    page = {"run": run, "target": target, "force": force, "store": store, "plan": None}
+    options: RewindOptions = {"position": target.position, "compensate": compensate, "force": force}
+    try:
+        plan = engine.plan_rewind(UUID(run.id), **options)
+        restored = run.history.state_at(find_mark(run, None, target.position))
+    except (CommandRefused, SnapshotNotFound) as refusal:
+        return page | {"refusal": str(refusal)}
+    # Only ids and numbers go into the command. The version ties it to the run as it was read.
+    words = ["sagafold", *store, "rewind", run.id, "--position", str(target.position), *flags]
+    words += ["--force"] * force + ["--expected-version", str(run.version)]
+    return page | {
+        "plan": plan,
+        "state": compare(run.history.state, restored, only_changes=True),
+        "command": None if plan.needs_decision else shlex.join(words),
+    }

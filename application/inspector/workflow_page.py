@@ -1,0 +1,139 @@
+"""One run: where it stands, a window on its history, its ledger and its relatives."""
+
+from itertools import islice
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from sagafold.domain.aggregate import WorkflowAggregate
+from sagafold.domain.errors import InvalidArgument
+from sagafold.domain.fold.ledger import Entry
+from sagafold.domain.fold.run import Run
+from sagafold.engine import Engine
+from sagafold.inspector.chart import draw
+from sagafold.inspector.formats import preview
+from sagafold.inspector.narration import step_of
+from sagafold.inspector.query import Query
+from sagafold.inspector.state_view import compare
+from sagafold.projections.effects import Effect, effect_of
+from sagafold.projections.summary import SUMMARY_COLUMNS, WorkflowSummary, summary_of
+from sagafold.projections.timeline import Timeline, TimelineEntry
+
+WINDOW = 100
+"""How many events a page holds, however many the run has."""
+LEDGER_PAGE = 50
+_MOST_RELATIVES = 30
+_MOST_RUNNING = 5
+
+
+class LedgerRow(NamedTuple):
+    effect: Effect
+    ending: TimelineEntry
+    result: str
+    is_item: bool
+
+
+class Relative(NamedTuple):
+    relation: str
+    workflow_id: UUID
+    step: str | None
+    summary: WorkflowSummary | None
+    """None if it is not in this store."""
+
+
+def standing(engine: Engine, saga: WorkflowAggregate) -> dict[str, Any]:
+    """What a snapshot is enough for."""
+    holds = [hold for hold in engine.holds() if hold.name == saga.run.plan.name]
+    return {"run": saga.run, "status": engine._status(saga), "holds": holds}
+
+
+def workflow_page(engine: Engine, timeline: Timeline, query: Query) -> dict[str, Any]:
+    saga = timeline.saga
+    assert saga
+    run, entry = saga.run, entry_at(timeline, query.number("at"))
+    window = _window(timeline, entry.position)
+    running = [timeline.checkpoints.get(number) for number in islice(run.executions, _MOST_RUNNING)]
+    return {
+        **standing(engine, saga),
+        **_ledger(timeline, saga, query.number("ledger")),
+        "first": timeline.entries[0],
+        "entry": entry,
+        "window": window,
+        "chart": draw(timeline, run, window, entry.position) if run.plan.steps else None,
+        "state": compare(*entry.encoded_states()),
+        "data": _data(entry),
+        "rewind_target": _target_at(run, entry.position),
+        "checkpoints": [checkpoint for checkpoint in running if checkpoint],
+        "relatives": _relatives(engine, timeline, run),
+        "more_relatives": max(len(timeline.links) - _MOST_RELATIVES, 0),
+    }
+
+
+def entry_at(timeline: Timeline, position: int | None) -> TimelineEntry:
+    """A position that was pruned away, even while it was being watched, gives the tombstone."""
+    if position is not None and not 1 <= position <= timeline.version:
+        raise InvalidArgument(f"this run's events are 1 to {timeline.version:,}, not {position:,}")
+    return timeline.at(max(position or timeline.version, timeline.entries[0].position))
+
+
+def _window(timeline: Timeline, position: int) -> list[TimelineEntry]:
+    """The latest events, or else a fixed stretch, so the chart holds still under the slider."""
+    last = timeline.version
+    if position <= last - WINDOW:
+        last = -(-position // WINDOW) * WINDOW
+    return timeline.between(last - WINDOW + 1, last)
+
+
+def _target_at(run: Run, position: int) -> int | None:
+    """The latest place to rewind to, on the current path, that is not after `position`."""
+    earlier = (mark.version for _, mark in run.history.path() if mark.version <= position)
+    return None if run.inert else next(earlier, None)
+
+
+def _data(entry: TimelineEntry) -> dict[str, str]:
+    """The users' data in an event, other than what it did to the state."""
+    stored, step = entry.record.fields(), step_of(entry)
+    is_item = entry.part is not None and not (step and step.branches)
+    packed = {"payload": False, "checkpoint": False, "result": not is_item, "patch": True}
+    return {
+        name: preview(stored[name], 1500, is_state=is_state)
+        for name, is_state in packed.items()
+        if stored.get(name)
+    }
+
+
+def _ledger(timeline: Timeline, saga: WorkflowAggregate, asked: int | None) -> dict[str, Any]:
+    entries = saga.run.ledger.entries
+    end = len(entries) if asked is None else min(asked, len(entries))
+    start = max(end - LEDGER_PAGE, 0)
+    shown = [e for e in entries[start:end] if e.fate != "superseded" and e.role != "hook"]
+    return {
+        "ledger": [_ledger_row(timeline, saga, entry) for entry in shown],
+        "ledger_earlier": start or None,
+        "ledger_later": end + LEDGER_PAGE if end < len(entries) else None,
+    }
+
+
+def _ledger_row(timeline: Timeline, saga: WorkflowAggregate, entry: Entry) -> LedgerRow:
+    start = timeline.latest_attempts.get(entry.execution) or timeline.at(entry.execution)
+    result = preview(entry.result, 120, is_state=entry.role != "item") if entry.result else ""
+    ending = timeline.at(start.ended or start.position)
+    return LedgerRow(effect_of(saga, entry), ending, result, entry.role == "item")
+
+
+def _relation(link: TimelineEntry) -> str:
+    step = step_of(link)
+    return {"detach": "detached", "workflows": "awaited"}.get(step.kind if step else "", "child")
+
+
+def _relatives(engine: Engine, timeline: Timeline, run: Run) -> list[Relative]:
+    origins = {"parent": run.parent, "started by": run.started_by, "forked from": run.forked_from}
+    named: list[tuple[str, str, str | None]] = [
+        (relation, other, None) for relation, other in origins.items() if other
+    ]
+    latest = list(islice(reversed(timeline.links.items()), _MOST_RELATIVES))
+    named += [(_relation(link), other, link.step) for other, link in reversed(latest)]
+    ids = [other for _, other, _ in named]
+    statement = f"SELECT {', '.join(SUMMARY_COLUMNS)} FROM {{runs}} WHERE id {{in}}"
+    rows = engine._store.query(statement, (engine._store.listed(ids),)) if ids else []
+    found = {summary.workflow_id: summary for summary in map(summary_of, rows)}
+    return [Relative(how, UUID(other), step, found.get(UUID(other))) for how, other, step in named]

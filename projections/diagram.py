@@ -1,0 +1,156 @@
+"""A definition, or a run, as a Mermaid flowchart."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from sagafold.domain import events as ev
+from sagafold.domain.definition.plan import Plan, StepPlan
+from sagafold.domain.errors import SnapshotNotFound
+from sagafold.projections.timeline import Timeline
+
+_STYLES = {
+    "completed": "fill:#d9f2e4,stroke:#12794f,color:#0b4a31",
+    "current": "fill:#dce9fd,stroke:#1f62d6,color:#143d85,stroke-width:2px",
+    "failed": "fill:#fbdfe3,stroke:#c62a3f,color:#7d1a28",
+    "undone": "fill:#ebe0fb,stroke:#7a3fd1,color:#4b2483",
+    "skipped": "fill:#f2f2f5,stroke:#8b8e9c,color:#55586a",
+    "abandoned": "fill:#f2f2f5,stroke:#8b8e9c,color:#55586a,stroke-dasharray:4 3",
+}
+
+
+def _text(text: str) -> str:
+    """Mermaid's entity codes, for every character that could be syntax or markup."""
+    risky = r"[^\w ,.+/-]|(?<![^\W_])_|(?<=direction) "
+    return re.sub(risky, lambda found: f"#{ord(found[0])};", text)
+
+
+def _label(*lines: str | None) -> str:
+    return '"' + "<br>".join(_text(line) for line in lines if line) + '"'
+
+
+def _summary(step: StepPlan) -> str | None:
+    quorum = f", needs {step.quorum}" if step.quorum else ""
+    match step.kind:
+        case "for_each":
+            return f"for each of {step.items_key}{quorum}"
+        case "child" | "detach" if step.child:
+            return f"{'runs' if step.kind == 'child' else 'starts'} {step.child.name}"
+        case "delay":
+            return f"until {step.source_key}" if step.source_key else f"{step.seconds or 0:,.10g} s"
+        case "signal":
+            return f"{'approval' if step.approval else 'signal'} {', '.join(step.signals)}{quorum}"
+        case "workflows":
+            return f"waits for workflows{quorum}"
+    return None
+
+
+def _node(index: int, step: StepPlan, note: str | None) -> Iterator[str]:
+    pivot = "point of no return" if step.pivot else None
+    if step.branches:
+        title = ", ".join(filter(None, (step.name, pivot, note)))  # It has room for one line.
+        yield f"subgraph s{index} [{_label(title)}]"
+        for part, branch in enumerate(step.branches):
+            undo = "with undo" if branch.undo else None
+            yield f"  s{index}b{part}[{_label(branch.call.handler, undo)}]"
+        yield "end"
+    else:
+        opening, closing = (
+            ("([", "])") if step.is_wait else ("[[", "]]") if step.child else ("[", "]")
+        )
+        yield f"s{index}{opening}{_label(step.name, _summary(step), pivot, note)}{closing}"
+    if step.undo or step.item_undo:
+        yield f"s{index} -.- u{index}>{_label('undo' if step.undo else 'undo each item')}]"
+
+
+def _place(plan: Plan, index: int) -> str:
+    return "start" if index < 0 else "done" if index >= len(plan.steps) else f"s{index}"
+
+
+def _edge(plan: Plan, source: int, target: int, label: str | None = None, line: str = "-->") -> str:
+    words = f"|{_label(label)}|" if label else ""
+    return f"{_place(plan, source)} {line}{words} {_place(plan, target)}"
+
+
+def _edges(plan: Plan, index: int, step: StepPlan) -> Iterator[str]:
+    yield _edge(plan, index - 1, index, "if its condition holds" if step.guards else None)
+    for guard in step.guards:
+        past = (index if guard.loop_end is None else guard.loop_end) + 1
+        yield _edge(plan, index - 1, past, "otherwise", "-.->")
+    if loop := step.loop:
+        yield _edge(plan, index, loop.start, f"repeat, at most {loop.max_passes:,} passes")
+    for label, target in (("on timeout", step.on_timeout), ("on rejection", step.on_reject)):
+        if target:
+            yield _edge(plan, index, plan.jump_to(target), label, "-.->")
+
+
+def _flowchart(plan: Plan, notes: dict[int, str], ending: str, extra: list[str]) -> str:
+    deadline = None if plan.deadline is None else f"within {plan.deadline:,.10g} s"
+    version = plan.version and f"version {plan.version}"
+    lines = [f"start({_label(plan.name, version, deadline)})"]
+    for index, step in enumerate(plan.steps):
+        lines += _node(index, step, notes.get(index))
+    lines.append(f"done({_label(ending)})")
+    for index, step in enumerate(plan.steps):
+        lines += _edges(plan, index, step)
+    lines.append(_edge(plan, len(plan.steps) - 1, len(plan.steps)))
+    return "\n  ".join(["flowchart TD", *lines, *extra])
+
+
+def definition_diagram(plan: Plan) -> str:
+    return _flowchart(plan, {}, "end", [])
+
+
+def run_diagram(timeline: Timeline) -> str:
+    """The run's definition, with what became of each step, and its jumps and rewinds."""
+    assert timeline.saga
+    run = timeline.saga.run
+    if run.inert in ("pruned", "erased"):
+        raise SnapshotNotFound(f"workflow {run.id} was {run.inert}, so there is nothing to draw")
+    fates: dict[int, str] = {}
+    completions: Counter[int] = Counter()
+    moves: Counter[tuple[int, int, str]] = Counter()
+    latest = -1
+    for entry in timeline.entries:
+        event, index = entry.record, entry.step_index
+        if entry.plan is not run.plan and run.plan.indexes.get(entry.step or "") != [index]:
+            index = None  # An upgrade has since moved or removed the step.
+        if isinstance(event, ev.WorkflowRewound):
+            moves[latest, event.step, "rewound"] += 1
+            latest = event.step
+        elif index is None:
+            continue
+        elif isinstance(event, ev.StepStarted):
+            latest = index
+            if not (entry.abandoned and completions[index]):
+                fates[index] = "abandoned"  # Until something ends it.
+        elif isinstance(event, ev.StepCompleted | ev.StepSkipped) and not entry.abandoned:
+            fates[index] = "completed" if isinstance(event, ev.StepCompleted) else "skipped"
+            completions[index] += isinstance(event, ev.StepCompleted)
+            if event.jump is not None:
+                moves[index, run.plan.index_from(entry.plan, event.jump) or 0, "jumped"] += 1
+        elif isinstance(event, ev.Compensated) and (
+            fates.get(index) == "abandoned" or not _is_left_over(timeline, event)
+        ):
+            fates[index] = "undone"
+    stopped_at = run.position if run.loop_check is None else run.loop_check
+    if stopped_at < len(run.plan.steps) and run.outcome in (None, "failed"):
+        fates[stopped_at] = run.outcome or "current"
+    notes = {
+        index: f"{fate}, {completions[index]:,} passes" if completions[index] > 1 else fate
+        for index, fate in fates.items()
+    }
+    extra = [
+        _edge(run.plan, source, target, move if times == 1 else f"{move} {times:,} times", "==>")
+        for (source, target, move), times in moves.items()
+    ]
+    extra += [f"class s{index} {fate}" for index, fate in sorted(fates.items())]
+    extra += [f"classDef {fate} {_STYLES[fate]}" for fate in sorted(set(fates.values()))]
+    return _flowchart(run.plan, notes, run.status.replace("_", " "), extra)
+
+
+def _is_left_over(timeline: Timeline, event: ev.Compensated) -> bool:
+    """What it undid was a quorum's loser or an abandoned pass, so the step itself still stands."""
+    assert timeline.saga
+    undone = timeline.saga.run.ledger.entries[event.entry]
+    return undone.abandoned or undone.late
