@@ -53,6 +53,12 @@ class Transaction:
         self._seen |= phases
         return phases
 
+    def completed(self, run_ids: Collection[str]) -> set[str]:
+        store = self._runs.store
+        statement = "SELECT id, status FROM {runs} WHERE id {in}"
+        rows = store.query(statement, (store.listed(run_ids),))
+        return {run_id for run_id, status in rows if status == "completed"}
+
     def seal(self, *, besides: WorkflowAggregate | None = None) -> list[Write]:
         """A write for each run: its new events, or a check that it has not changed."""
         writes = []
