@@ -1,0 +1,20 @@
+"""Runs the benchmarks, and prints their figures as Markdown."""
+
+import argparse
+from importlib import import_module
+
+from benchmarks.harness import describe_machine, throwaway_stores
+
+SUITES = ("peers", "growth", "stored", "features")
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; all by default")
+parser.add_argument("--quick", action="store_true", help="fewer rounds and smaller sizes")
+arguments = parser.parse_args()
+if unknown := set(arguments.suites) - set(SUITES):
+    parser.error(f"there is no suite named {unknown.pop()}")
+
+with throwaway_stores() as stores:
+    print(describe_machine(stores.folder))
+    for suite in arguments.suites or SUITES:
+        import_module(f"benchmarks.{suite}").main(stores, arguments.quick)
