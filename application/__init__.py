@@ -4,6 +4,12 @@ from typing import TYPE_CHECKING
 
 from sagafold import events
 from sagafold.api.arguments import workflow_id_for
+from sagafold.api.subscription import Subscription
+from sagafold.audit.checkpoint import Checkpoint
+from sagafold.audit.findings import InvalidFile, Problem, Rebuilt, Verification
+from sagafold.audit.history_file import read_history, verify_export
+from sagafold.audit.interventions import Intervention
+from sagafold.audit.retention import Kept, Pruned
 from sagafold.domain.definition.builder import Workflow
 from sagafold.domain.definition.handlers import Compensation, StepHandler
 from sagafold.domain.definition.policies import RetryPolicy, Step
@@ -32,10 +38,14 @@ from sagafold.domain.state import END, Limits
 from sagafold.engine import Engine
 from sagafold.host import WithWorkflows
 from sagafold.infrastructure.clock import Clock
+from sagafold.projections.batches import BatchReport, Hold
 from sagafold.projections.diff import StateDiff
 from sagafold.projections.effects import Effect
+from sagafold.projections.log import LogEntry
 from sagafold.projections.rewind_plan import RewindPlan
+from sagafold.projections.statistics import StepStatistics
 from sagafold.projections.status import WorkflowStatus
+from sagafold.projections.summary import WorkflowPage, WorkflowSummary
 from sagafold.projections.timeline import TimelineEntry
 from sagafold.worker.context import Context, context
 from sagafold.worker.lease import WorkerInfo
@@ -56,6 +66,8 @@ __all__ = [
     "END",
     "AmbiguousId",
     "AsyncEngine",
+    "BatchReport",
+    "Checkpoint",
     "Clock",
     "CommandRefused",
     "Compensation",
@@ -64,10 +76,18 @@ __all__ = [
     "DefinitionError",
     "Effect",
     "Engine",
+    "Hold",
+    "Intervention",
     "InvalidArgument",
+    "InvalidFile",
+    "Kept",
     "LimitExceeded",
     "Limits",
+    "LogEntry",
     "PermanentError",
+    "Problem",
+    "Pruned",
+    "Rebuilt",
     "ResultTimeout",
     "RetryAfter",
     "RetryPolicy",
@@ -79,9 +99,12 @@ __all__ = [
     "Status",
     "Step",
     "StepHandler",
+    "StepStatistics",
     "StoreError",
     "StoreUnavailable",
+    "Subscription",
     "TimelineEntry",
+    "Verification",
     "VersionConflict",
     "WithWorkflows",
     "WorkerInfo",
@@ -89,8 +112,12 @@ __all__ = [
     "WorkflowCancelled",
     "WorkflowFailed",
     "WorkflowNotFound",
+    "WorkflowPage",
     "WorkflowStatus",
+    "WorkflowSummary",
     "context",
     "events",
+    "read_history",
+    "verify_export",
     "workflow_id_for",
 ]

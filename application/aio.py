@@ -2,15 +2,15 @@
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import wraps
-from itertools import islice
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from sagafold.api.running import Waiting
 from sagafold.engine import Engine
+from sagafold.projections.log import LogEntry
 from sagafold.worker.threads import Threads
 
 P = ParamSpec("P")
@@ -25,21 +25,6 @@ def _in_thread(
         return await asyncio.to_thread(call, self.engine, *args, **kwargs)
 
     return awaitable
-
-
-def _iterated(
-    call: Callable[Concatenate[Engine, P], Iterable[T]],
-) -> Callable[Concatenate["AsyncEngine", P], AsyncIterator[T]]:
-    @wraps(call)
-    async def iterate(
-        self: "AsyncEngine", /, *args: P.args, **kwargs: P.kwargs
-    ) -> AsyncIterator[T]:
-        items = iter(await asyncio.to_thread(call, self.engine, *args, **kwargs))
-        while page := await asyncio.to_thread(lambda: list(islice(items, 200))):
-            for item in page:
-                yield item
-
-    return iterate
 
 
 def _waiting(
@@ -126,6 +111,12 @@ class AsyncEngine:
         self._lend_loop()
         await asyncio.to_thread(self.engine.start)
 
+    async def subscribe(self, after: int = 0, *, follow: bool = True) -> AsyncIterator[LogEntry]:
+        with await asyncio.to_thread(self.engine.subscribe, after, follow=follow) as subscription:
+            while page := await asyncio.to_thread(subscription.take):
+                for entry in page:
+                    yield entry
+
     run = _waiting(Engine._run, works=True)
     run_until_idle = _waiting(Engine._run_until_idle, works=True)
     result = _waiting(Engine._result)
@@ -158,3 +149,22 @@ class AsyncEngine:
     find_workflow = _in_thread(Engine.find_workflow)
     workflow_names = _in_thread(Engine.workflow_names)
     list_workflows = _in_thread(Engine.list_workflows)
+    step_statistics = _in_thread(Engine.step_statistics)
+    read_events = _in_thread(Engine.read_events)
+
+    hold = _in_thread(Engine.hold)
+    release = _in_thread(Engine.release)
+    holds = _in_thread(Engine.holds)
+    retry_workflows = _in_thread(Engine.retry_workflows)
+    rewind_workflows = _in_thread(Engine.rewind_workflows)
+    cancel_workflows = _in_thread(Engine.cancel_workflows)
+    resolve_workflows = _in_thread(Engine.resolve_workflows)
+
+    audit = _in_thread(Engine.audit)
+    verify = _in_thread(Engine.verify)
+    checkpoint = _in_thread(Engine.checkpoint)
+    rebuild = _in_thread(Engine.rebuild)
+    export_workflow = _in_thread(Engine.export_workflow)
+    import_workflow = _in_thread(Engine.import_workflow)
+    prune = _in_thread(Engine.prune)
+    erase = _in_thread(Engine.erase)

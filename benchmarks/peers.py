@@ -1,5 +1,6 @@
 """sagafold beside DBOS, LangGraph and the bare library. Each has a process; they take turns."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -50,7 +51,8 @@ def _start_up(name: str, url: str) -> float:
         f"from benchmarks.contenders.with_{name} import ready; ready(sys.argv[1])\n"
         "print(time.perf_counter() - began, flush=True); os._exit(0)"
     )
-    return float(subprocess.check_output([sys.executable, "-c", program, url]))
+    cached = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    return float(subprocess.check_output([sys.executable, "-c", program, url], env=cached))
 
 
 def _row(workload: str, kind: str, samples: Samples) -> list[str]:
@@ -85,7 +87,8 @@ def _compare(stores: Stores, kind: str, rounds: int) -> Iterator[list[str]]:
         processes["dbos"].submit(_stop_dbos).result()
     if kind == "SQLite":
         yield ["bytes a step", kind, *(f"{grown[name] // LONG_RUN:,}" for name in NAMES), ""]
-        starts = [{name: _start_up(name, urls[name]) for name in NAMES} for _ in range(rounds)]
+        # The first start compiles the bytecode.
+        _, *starts = ({n: _start_up(n, urls[n]) for n in NAMES} for _ in range(2 * rounds + 1))
         yield _row("import and ready", kind, {n: {"": [s[n] for s in starts]} for n in NAMES})
 
 

@@ -268,6 +268,11 @@ def _limit(timeout: Seconds | None) -> float | None:
 
 
 def require_same_workflow(stored: Run, new: Run) -> None:
+    if stored.inert == "imported":
+        raise CommandRefused(
+            f"the idempotency key {new.dispatch_key!r} belongs to {stored.id}, "
+            "which was imported for inspection and never runs; use another key"
+        )
     if stored.plan.name != new.plan.name:
         raise CommandRefused(
             f"the idempotency key {new.dispatch_key!r} already started {stored.plan.name!r} "

@@ -153,3 +153,24 @@ def test_blocking_the_loop_that_a_handler_needs_is_an_error_not_a_hang(open_engi
 
     engine = open_engine()
     assert asyncio.run(main()) == {"ok": True}
+
+
+def test_the_log_is_followed_with_async_for(open_engine):
+    engine = open_engine().aio
+
+    async def main():
+        running = asyncio.create_task(engine.run(Workflow("w").then(lambda state: None)))
+        names = []
+        async for entry in engine.subscribe():
+            names.append(entry.event.NAME)
+            if isinstance(entry.event, sagafold.events.WorkflowCompleted):
+                break
+        await running
+        return names
+
+    assert asyncio.run(main()) == [
+        "workflow_started",
+        "step_started",
+        "step_completed",
+        "workflow_completed",
+    ]
