@@ -1,0 +1,242 @@
+"""What the pages say, read over HTTP without a browser."""
+
+import html
+import re
+import shlex
+import subprocess
+from datetime import UTC, datetime
+from decimal import Decimal
+from uuid import uuid4
+
+import pytest
+
+from sagafold import InvalidArgument, Workflow
+from sagafold.inspector import create_app
+from tests.support.cli import sagafold
+from tests.support.showcase import nothing, run_blocked, run_fulfilment, run_vocabulary
+
+
+def words(response):
+    assert response.status_code == 200, response.text
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", response.text)).split())
+
+
+def command(response):
+    return html.unescape(re.search('id="command">([^<]*)', response.text)[1])
+
+
+def listed(response, section):
+    return re.findall(f'id="{section}-([0-9a-f-]{{36}})"', response.text)
+
+
+def start(engine, workflow, state=None):
+    engine.register(workflow)
+    run = engine.dispatch(workflow, state)
+    engine.run_until_idle()
+    return run
+
+
+def test_the_list_puts_what_needs_attention_first_and_filters(engine, client_of, clock):
+    blocked = str(run_blocked(engine))
+    clock.advance(days=1)
+    since = f"{clock.now():%Y-%m-%dT%H:%M}"
+    waiting = str(run_fulfilment(engine, clock))
+    client = client_of(engine)
+    first = client.get("/")
+    assert (listed(first, "attention"), listed(first, "run")) == ([blocked], [waiting, blocked])
+    assert first.text.index(blocked) < first.text.index(waiting)
+    for query, expected in {
+        "status=failed": blocked,
+        "name=fulfil_order&status=": waiting,
+        "only=blocked": blocked,
+        "step=delivered": waiting,
+        "version=3": waiting,
+        f"since={since}": waiting,
+        f"until={since}": blocked,
+    }.items():
+        assert listed(client.get(f"/?{query}"), "run") == [expected], query
+
+
+def test_paging_reaches_every_run_once(local, client_of):
+    workflow = Workflow("many").then(nothing)
+    runs = [str(local.dispatch(workflow)) for _ in range(60)]
+    client = client_of(local)
+    first = client.get("/?name=many")
+    older = html.unescape(re.search('id="older" href="([^"]*)', first.text)[1])
+    assert listed(first, "run") + listed(client.get(f"/{older}"), "run") == runs[::-1]
+
+
+def test_every_construct_is_told(engine, client_of, clock):
+    run, client = run_vocabulary(engine, clock), client_of(engine)
+    text = words(client.get(f"/workflows/{run}"))
+    for phrase in (
+        "Completed revise pass 3",
+        'Checkpoint in revise pass 1 {"page": 7}',
+        "goes round again",
+        "Skipped apply_for_visa its condition did not hold",
+        "Completed route jumps to quote",
+        "Started quote 3 items needs 1",
+        "Waiting at manager for an approval",
+        'Signal received manager {"approved": true} by finance',
+        "Completed issue_tickets point of no return",
+        "child book_hotel completed",
+        "detached audit_trip completed",
+    ):
+        assert phrase in text
+    fork = engine.fork_workflow(run, "route", patch={"draft": 9})
+    text = words(client.get(f"/workflows/{fork}"))
+    assert "Forked patched draft" in text
+    assert "forked from plan_trip" in text
+
+
+def test_every_position_of_a_history_opens(local, client_of, clock):
+    client = client_of(local)
+    for run in (run_vocabulary(local, clock), run_fulfilment(local, clock), run_blocked(local)):
+        for entry in local.workflow_timeline(run):
+            text = words(client.get(f"/workflows/{run}?at={entry.position}"))
+            assert f"State after event {entry.position} " in text
+
+
+def test_undos_climb_back_up_the_chart_after_what_was_abandoned(local, client_of, clock):
+    page = client_of(local).get(f"/workflows/{run_fulfilment(local, clock)}").text
+    undos = re.findall(r'(?s)is-undo.*?d="M([\d.]+) ([\d.]+)l', page)
+    xs, ys = ([float(number) for number in axis] for axis in zip(*undos, strict=True))
+    assert (len(undos), xs, ys) == (3, sorted(set(xs)), sorted(set(ys), reverse=True))
+    assert len(re.findall(r"is-bar \w+ abandoned", page)) == 5
+
+
+def test_trouble_is_spelled_out(local, client_of, clock):
+    client = client_of(local)
+    text = words(client.get(f"/workflows/{run_blocked(local)}"))
+    assert "Undo blocked PermanentError: the charge is disputed" in text
+    assert "Still to undo charge_card , create_user" in text
+    assert "Unresolved activate" in text
+    late = start(local, Workflow("late").wait_for_signal("go").must_complete_within(hours=1))
+    clock.advance(hours=2)
+    local.run_until_idle()
+    assert "Deadline passed at go" in words(client.get(f"/workflows/{late}"))
+
+
+def test_values_keep_their_types_and_long_ones_are_cut(local, client_of):
+    state = {
+        "price": Decimal("1.10"),
+        "at": datetime(2030, 1, 2, tzinfo=UTC),
+        "odd": "a\x00\ud800\u202e",
+        "huge": 10**5000,
+        "long": "x" * 1_000_000,
+        **{f"key{n}": n for n in range(300)},
+    }
+    run = start(local, Workflow("w").then(lambda state: {"fee": Decimal("2.5")}), state)
+    client = client_of(local)
+    response = client.get(f"/workflows/{run}?at=3")
+    for shown in ("Decimal(1.10)", "datetime(2030-01-02T00:00:00+00:00)", r"a\u0000\ud800\u202e"):
+        assert shown in words(response)
+    assert "State after event 3 Show it whole fee Decimal(2.5)" in words(response)
+    assert '{"fee": Decimal(2.5)}' in words(response)
+    assert len(response.content) < 60_000
+    whole = client.get(f"/workflows/{run}/state?at=3")
+    assert whole.headers["content-type"].startswith("text/plain")
+    assert state["long"] in whole.text
+
+
+def test_a_refresh_reads_only_new_events(local, client_of, clock, monkeypatch):
+    run, client = run_fulfilment(local, clock), client_of(local)
+    client.get(f"/workflows/{run}")
+    local.pause_workflow(run)
+    read, journal = [], local._store.journal
+    open_event = journal.open
+    monkeypatch.setattr(journal, "open", lambda *row: read.append(row[1]) or open_event(*row))
+    for query in ("", "?at=3", ""):
+        assert "paused" in words(client.get(f"/workflows/{run}{query}"))
+    assert read == [32]
+
+
+def test_a_preview_shows_what_its_command_then_does(local, client_of, clock):
+    run, client = run_fulfilment(local, clock), client_of(local)
+    version = local.workflow_status(run).version
+    assert "Choose first" in words(client.get(f"/workflows/{run}/rewind?to=3"))
+    response = client.get(f"/workflows/{run}/rewind?to=3&effects=keep")
+    assert "Leaves standing book_courier , issue_invoice" in words(response)
+    assert "postcode" not in words(response)  # The earlier patch stays.
+    assert local.workflow_status(run).version == version
+    line = shlex.split(command(response))[1:]
+    assert sagafold(*line).code == 0
+    assert local.workflow_status(run).state["postcode"] == "EC1A 1BB"
+    assert "3 effects that a rewind abandoned" in words(client.get(f"/workflows/{run}"))
+    assert "is at version" in sagafold(*line).error
+
+
+def test_a_preview_says_why_a_rewind_is_refused(local, client_of, clock):
+    client, trip = client_of(local), run_vocabulary(local, clock)
+    assert "still unwinding" in words(client.get(f"/workflows/{run_blocked(local)}/rewind?to=1"))
+    crossing = f"/workflows/{trip}/rewind?to=1&effects=undo"
+    assert "Refused this rewind crosses a point of no return" in words(client.get(crossing))
+    assert "--force" in command(client.get(f"{crossing}&force=yes"))
+
+
+def test_the_command_is_safe_in_a_shell(open_engine, client_of, tmp_path):
+    url = f"sqlite:///{tmp_path}/it's $(touch hit) `touch hit`; *.db"
+    engine = open_engine(url)
+    run = start(engine, Workflow("w").then(nothing, name="; touch hit"))
+    line = command(client_of(engine).get(f"/workflows/{run}/rewind?to=3"))
+    script = f"sagafold() {{ printf '%s\\n' \"$@\"; }}; {line}"
+    echoed = subprocess.check_output(["sh", "-c", script], cwd=tmp_path, text=True).splitlines()
+    assert echoed[:4] == ["--db", url, "rewind", str(run)]
+    assert not (tmp_path / "hit").exists()
+    with_app = client_of(engine, app="shop:engine").get(f"/workflows/{run}/rewind?to=3")
+    assert command(with_app).startswith("sagafold --app shop:engine rewind ")
+
+
+def test_no_page_holds_the_database_password(postgres_url, open_engine, client_of):
+    from psycopg.conninfo import conninfo_to_dict
+
+    password = conninfo_to_dict(postgres_url).get("password")
+    engine = open_engine(postgres_url if password else f"{postgres_url}&password=hunter2")
+    run, client = start(engine, Workflow("w").then(nothing)), client_of(engine)
+    paths = ("/", f"/workflows/{run}", f"/workflows/{uuid4()}", f"/workflows/{run}/rewind?to=1")
+    for path in paths:
+        assert (password or "hunter2") not in client.get(path).text
+    assert command(client.get(paths[-1])).startswith(f"sagafold rewind {run} ")
+
+
+def test_bad_requests_get_a_clear_page(local, client_of):
+    run, client = start(local, Workflow("w").then(nothing)), client_of(local)
+    for path, (code, message) in {
+        f"/workflows/{uuid4()}": (404, "there is no workflow"),
+        "/workflows/nonsense": (400, "is not a workflow id"),
+        "/find?id=": (404, "no workflow id"),
+        f"/workflows/{run}?at=0": (400, "events are 1 to 4"),
+        f"/workflows/{run}?at=5": (400, "events are 1 to 4"),
+        f"/workflows/{run}?ledger=-1": (400, "whole number"),
+        f"/workflows/{run}/rewind?to=1&effects=maybe": (400, "one of undo, keep"),
+        "/?status=sleepy": (400, "status must be"),
+        "/?cursor=x": (400, "cursor"),
+        "/?since=yesterday": (400, "since must be a time"),
+        "/?name=%00": (400, "name"),
+    }.items():
+        response = client.get(path)
+        assert (response.status_code, message in response.text) == (code, True), path
+    for method in ("POST", "PUT", "DELETE"):
+        assert client.request(method, f"/workflows/{run}/rewind?to=1").status_code == 405
+
+
+def test_only_allowed_hosts_are_answered(local, client_of):
+    def codes(client, *hosts):
+        paths = ("/", "/static/page.css")
+        return {client.get(p, headers={"host": h}).status_code for h in hosts for p in paths}
+
+    default, named = client_of(local), client_of(local, allowed_hosts=["Ops.example"])
+    assert codes(default, "localhost:8642", "127.0.0.1", "[::1]:80", "LOCALHOST") == {200}
+    assert codes(default, "", "ops.example", "localhost.example", "localhost:1@a.example") == {400}
+    assert (codes(named, "ops.example:443"), codes(named, "localhost")) == ({200}, {400})
+    for host in ("*", "https://ops.example", "ops.example:443", None):
+        with pytest.raises(InvalidArgument, match="exact host names"):
+            create_app(local, allowed_hosts=[host])
+
+
+def test_every_response_forbids_foreign_and_inline_content(local, client_of):
+    for path in ("/", "/static/inspector.js", "/workflows/x", "/nowhere"):
+        headers = client_of(local).get(path).headers
+        assert headers["content-security-policy"].startswith("default-src 'none'")
+        assert "unsafe" not in headers["content-security-policy"]
+        assert headers["cache-control"] == "no-store"

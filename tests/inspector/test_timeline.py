@@ -1,0 +1,138 @@
+import threading
+from datetime import timedelta
+
+from sagafold import PermanentError, Workflow, context
+from sagafold.projections.timeline import Timeline
+from tests.support.showcase import nothing, run_fulfilment, run_vocabulary
+
+
+def named(engine, run, event):
+    return [entry for entry in engine.workflow_timeline(run) if entry.event == event]
+
+
+def test_attempts_have_numbers_and_durations_and_share_a_key(engine, clock):
+    run = run_fulfilment(engine, clock)
+    ends = [e for e in engine.workflow_timeline(run) if e.step == "charge_card" and e.started]
+    assert [(e.event, e.attempt, e.duration.total_seconds()) for e in ends] == [
+        ("step_failed", 1, 0.8),
+        ("step_completed", 2, 0.8),
+        ("compensated", 1, 0.65),
+        ("step_completed", 1, 0.8),
+    ]
+    assert ends[0].key == ends[1].key
+    assert len({e.key for e in ends}) == 3
+
+
+def test_diffs_lead_from_each_state_to_the_next(local, clock):
+    for run in (run_fulfilment(local, clock), run_vocabulary(local, clock)):
+        state = {}
+        for entry in local.workflow_timeline(run):
+            change = entry.state_diff
+            assert all(state[key] == before for key, (before, _) in change.changed.items())
+            assert all(state.pop(key) == value for key, value in change.removed.items())
+            state |= change.added | {key: after for key, (_, after) in change.changed.items()}
+            assert state == entry.state_after
+        assert state == local.workflow_status(run).state
+
+
+def test_each_rewind_abandons_its_own_stretch_and_never_an_undo(local, clock):
+    run = run_fulfilment(local, clock)
+    local.rewind_workflow(run, "start", compensate=False)
+    stretches = {}
+    for entry in local.workflow_timeline(run):
+        stretches.setdefault(entry.abandoned_by, []).append(entry.position)
+    assert stretches == {
+        15: [*range(4, 15)],
+        32: [2, 3, *range(23, 32)],
+        None: [1, *range(15, 23), 32],
+    }
+
+
+def test_a_signal_that_a_rewind_discards_is_abandoned(local):
+    workflow = Workflow("w").then(nothing).delay(hours=1).wait_for_signal("go")
+    run = local.dispatch(workflow)
+    local.signal(run, "go")
+    local.run_until_idle()
+    local.rewind_workflow(run, 0)
+    assert named(local, run, "signal_received")[0].abandoned
+
+
+def test_an_undo_belongs_to_the_pass_that_it_undoes(local):
+    workflow = (
+        Workflow("w")
+        .repeat_until(lambda s: {"n": s["n"] + 1}, lambda s: s["n"] == 3, max_passes=9)
+        .compensate_with(nothing)
+        .then(nothing)
+    )
+    run = local.dispatch(workflow, {"n": 0})
+    local.run_until_idle()
+    local.cancel_workflow(run, force=True)
+    local.run_until_idle()
+    assert [e.loop_pass for e in named(local, run, "step_completed")] == [1, 2, 3, None]
+    assert [e.loop_pass for e in named(local, run, "compensated")] == [3, 2, 1]
+
+
+def test_a_retried_group_lasts_from_its_first_start(local, clock):
+    broken = [True]
+
+    def item(state, item):
+        if broken:
+            raise PermanentError("not yet")
+
+    run = local.dispatch(Workflow("w").for_each("items", item), {"items": [1]})
+    local.run_until_idle()
+    broken.clear()
+    clock.advance(minutes=5)
+    local.retry_workflow(run)
+    local.run_until_idle()
+    assert named(local, run, "step_completed")[0].duration == timedelta(minutes=5)
+
+
+def test_a_wait_is_ended_by_the_cancel_that_cuts_it_short(local):
+    run = local.dispatch(Workflow("w").wait_for_signal("go"))
+    local.run_until_idle()
+    assert named(local, run, "step_started")[0].ended is None
+    local.cancel_workflow(run)
+    cancel = named(local, run, "workflow_cancelled")[0]
+    assert named(local, run, "step_started")[0].ended == cancel.position
+
+
+def test_a_quorums_loser_is_marked_and_shown(local, client_of):
+    both_running = threading.Barrier(2)
+
+    def race(state, item):
+        both_running.wait(60)
+        return item
+
+    workflow = Workflow("w").for_each(
+        "items", race, "won", mode="first_success", compensate_item=lambda state, item, result: None
+    )
+    run = local.dispatch(workflow, {"items": [0, 1]})
+    local.run_until_idle()
+    losers = [entry.part for entry in local.workflow_timeline(run) if entry.lost]
+    assert losers == [1 - local.workflow_status(run).state["won"][0]]
+    assert "lost the race" in client_of(local).get(f"/workflows/{run}").text
+
+
+def test_a_result_that_follows_a_rewind_is_abandoned_with_its_step(local):
+    rewound = []
+
+    def slow(state):
+        if not rewound:
+            rewound.append(local.rewind_workflow(context().workflow_id, "start"))
+            context().progress("halfway")
+        return {"done": True}
+
+    run = local.dispatch(Workflow("w").then(slow))
+    local.run_until_idle()
+    [late] = named(local, run, "late_result_recorded")
+    assert (late.abandoned, late.started, late.state_after) == (True, 2, {})
+    assert not named(local, run, "step_completed")[0].abandoned
+
+
+def test_folding_in_pieces_equals_folding_at_once(local, clock):
+    whole = local.workflow_timeline(run_fulfilment(local, clock))
+    pieces = Timeline()
+    for entry in whole:
+        pieces.extend([entry.record])
+    assert pieces.entries == whole
