@@ -88,7 +88,11 @@ def encode_patch(model: Model | None, state: State, patch: Any, limits: Limits) 
     """Unlike a result, a patch may be what makes the state fit its model again."""
     if model is None:
         return encode_state(as_mapping(patch), "the patch", limits)
-    return encode_update(model, state, patch, "the patch", limits, lax=True)
+    changes = encode_update(model, state, patch, "the patch", limits, lax=True)
+    strangers = changes.keys() - _field_names(model).keys() - state.keys()
+    if strangers and model.model_config.get("extra") != "allow":
+        raise StateError(f"the patch sets {min(strangers)!r}, which {model.__name__} does not have")
+    return changes
 
 
 def conform(model: Model, state: State, changes: State, limits: Limits) -> State:

@@ -10,7 +10,7 @@ from sagafold.domain.definition.handlers import Binding
 from sagafold.domain.definition.plan import MODEL, Plan, StepPlan
 from sagafold.domain.errors import DefinitionError, StateError, describe
 from sagafold.domain.fold.run import Run
-from sagafold.domain.state import State, decode_state
+from sagafold.domain.state import State, as_value, decode_state
 from sagafold.worker import models
 
 
@@ -81,6 +81,11 @@ class Registry:
             model = self.binding(run.plan, step.payload_model).target
             value = models.validate(model, value, "the payload", stored=True)
         return step.match is None or bool(self._call(run, step.match, self._state(run), value))
+
+    def conform_payload(self, run: Run, model: str, payload: bytes) -> bytes:
+        reader, given = self.binding(run.plan, model).target, values.decode(payload)
+        fields = models.encode_update(reader, None, given, "the payload", run.limits, lax=True)
+        return as_value(fields)
 
     def reduce(self, run: Run, reducer: str, results: bytes) -> bytes:
         value = self._call(run, reducer, values.decode(results))

@@ -6,6 +6,7 @@ from sagafold.domain import events as ev
 from sagafold.domain import values
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.decide.attempts import fail_attempt, started_event
+from sagafold.domain.decide.cycles import refuse_cycle
 from sagafold.domain.decide.due import is_released
 from sagafold.domain.decide.endings import complete_step, vet
 from sagafold.domain.decide.ports import Crew, Scene
@@ -85,7 +86,8 @@ def watch(saga: WorkflowAggregate, scene: Scene, crew: Crew) -> None:
     """Take in the outcome of each child that has settled."""
     run = saga.run
     waiting = {e.child: e for e in run.executions.values() if e.child}
-    for child_id, phase in sorted(scene.phases(waiting).items(), key=lambda c: waiting[c[0]].id):
+    version, phases = run.version, scene.phases(waiting)
+    for child_id, phase in sorted(phases.items(), key=lambda c: waiting[c[0]].id):
         execution = waiting[child_id]
         if phase != "settled" or is_released(run, execution):
             continue
@@ -96,6 +98,8 @@ def watch(saga: WorkflowAggregate, scene: Scene, crew: Crew) -> None:
             except StateError as failure:
                 error, pivot = storable(str(failure))[:4000], child.run.pivots > 0
                 fail_attempt(saga, scene.now, execution, error, "child", pivot=pivot)
+    if run.version == version and run.visit and run.visit.failed and "waiting" in phases.values():
+        refuse_cycle(run, scene)  # A child that failed may have been the only way out of one.
 
 
 def require_completed(other: Run, what: str) -> State:

@@ -67,7 +67,7 @@ def due(run: Run) -> list[Work]:
     if not live:
         return works
     budget = run.plan.budget
-    if budget and budget.max_cost is not None and run.cost > budget.max_cost:
+    if budget and budget.max_cost is not None and round(run.cost, 9) > budget.max_cost:
         return [Work(Action.PASS_BUDGET)]
     finished = run.position == len(run.plan.steps) and run.loop_check is None
     if run.deadline_at is not None and not finished:

@@ -47,6 +47,9 @@ class Code(Protocol):
 
     def matches(self, run: Run, step: StepPlan, payload: bytes) -> bool: ...
 
+    def conform_payload(self, run: Run, model: str, payload: bytes) -> bytes:
+        """`payload` as the wait's model would have it."""
+
     def reduce(self, run: Run, reducer: str, results: bytes) -> bytes: ...
 
     def conform(self, run: Run, changes: State) -> State:
