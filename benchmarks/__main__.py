@@ -1,6 +1,7 @@
 """Runs the benchmarks, and prints their figures as Markdown."""
 
 import argparse
+import os
 from importlib import import_module
 
 from benchmarks.harness import describe_machine, throwaway_stores
@@ -13,6 +14,9 @@ parser.add_argument("--quick", action="store_true", help="fewer rounds and small
 arguments = parser.parse_args()
 if unknown := set(arguments.suites) - set(SUITES):
     parser.error(f"there is no suite named {unknown.pop()}")
+
+# Cold starts are timed as users have them, with their bytecode cached.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 with throwaway_stores() as stores:
     print(describe_machine(stores.folder))

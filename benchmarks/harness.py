@@ -60,12 +60,16 @@ def fresh_process() -> ProcessPoolExecutor:
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
-def _with_peak(work: Callable[..., T], *arguments: Any) -> tuple[T, float]:
-    result = work(*arguments)
+def memory_now() -> float:
+    """This process's peak so far, in MiB."""
     status = Path("/proc/self/status")
     if status.exists():  # On Linux, `ru_maxrss` includes the parent's.
-        return result, int(status.read_text().split("VmHWM:")[1].split()[0]) / 1024
-    return result, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024**2
+        return int(status.read_text().split("VmHWM:")[1].split()[0]) / 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024**2
+
+
+def _with_peak(work: Callable[..., T], *arguments: Any) -> tuple[T, float]:
+    return work(*arguments), memory_now()
 
 
 def apart(work: Callable[..., T], *arguments: Any) -> tuple[T, float]:

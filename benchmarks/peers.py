@@ -1,6 +1,5 @@
 """sagafold beside DBOS, LangGraph and the bare library. Each has a process; they take turns."""
 
-import os
 import statistics
 import subprocess
 import sys
@@ -51,8 +50,7 @@ def _start_up(name: str, url: str) -> float:
         f"from benchmarks.contenders.with_{name} import ready; ready(sys.argv[1])\n"
         "print(time.perf_counter() - began, flush=True); os._exit(0)"
     )
-    cached = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
-    return float(subprocess.check_output([sys.executable, "-c", program, url], env=cached))
+    return float(subprocess.check_output([sys.executable, "-c", program, url]))
 
 
 def _row(workload: str, kind: str, samples: Samples) -> list[str]:
