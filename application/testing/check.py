@@ -1,10 +1,8 @@
 """`check_saga`: search for the faults under which a saga leaves the world wrong."""
 
-import logging
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import combinations
 from random import Random
@@ -16,9 +14,8 @@ from sagafold.domain.errors import InvalidArgument
 from sagafold.testing.faults import END_POINT, Fault, read_faults
 from sagafold.testing.replacing import calls_in, find_handlers, plans_in
 from sagafold.testing.scenario import Outcome, Scenario, Subject
-from sagafold.testing.simulation import Simulation
+from sagafold.testing.simulation import Simulation, quiet_log
 from sagafold.testing.verdicts import Judge, compare, tell
-from sagafold.worker.logs import logger
 
 MOST_FAULTS = 4
 _MOST_MISSES = 200
@@ -82,7 +79,7 @@ def check_saga(
     lasting = _irreversible(plan, [irreversible] if isinstance(irreversible, str) else irreversible)
     subject = Subject(workflow, reset, observe, checks, _scripts(plan, signals or {}), lasting)
     faults = None if replay is None else read_faults(replay)
-    with _quiet_log(), Simulation([workflow]) as simulation:
+    with quiet_log(), Simulation([workflow]) as simulation:
         search = _Search(simulation, subject, strict, seed)
         if _is_strategy(state):
             found = search.over(state, inputs, scenarios, faults)
@@ -124,17 +121,6 @@ def _scripts(plan: Plan, signals: Mapping[str, Any]) -> Mapping[str, Any]:
             known = ", ".join(awaited) or "none"
             raise InvalidArgument(f"nothing waits for the signal {name!r:.80}; awaited: {known}")
     return signals
-
-
-@contextmanager
-def _quiet_log() -> Iterator[None]:
-    """Thousands of injected failures would bury the report."""
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)
 
 
 class _Search:
@@ -256,7 +242,9 @@ class _Search:
         random, misses = Random(self._seed), 0
         while self.played < end and misses < _MOST_MISSES:
             faults, options = random.choice(levels[random.choice((1, 1, 1, 2, 2, 3))] or levels[0])
-            mix = [*faults, random.choice(options)] if options else faults
+            # The kind is drawn first, or rewinds, with their many targets, would crowd out the rest.
+            kind = random.choice(sorted({option.kind for option in options}))
+            mix = [*faults, random.choice([each for each in options if each.kind == kind])]
             misses = misses + 1 if frozenset(mix) in tried else 0
             if not misses:
                 yield play(mix)

@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from sagafold.domain.definition.builder import Workflow
+from sagafold.domain.definition.plan import Plan, read_plan
 from sagafold.domain.errors import (
     CommandRefused,
     InvalidArgument,
@@ -14,24 +16,14 @@ from sagafold.domain.errors import (
     describe,
 )
 from sagafold.domain.fold.run import Run
-from sagafold.domain.state import decode_state
 from sagafold.testing.faults import END_POINT, Fault
+from sagafold.testing.scripts import payload_for
 from sagafold.testing.simulation import Simulation
 from sagafold.testing.views import Difference, differences, freeze
 from sagafold.testing.workers import Attempt
 
 _OPERATOR = "operator"
 _MOST_MOVES = 200_000
-
-
-class InTurn:
-    """A signal's payloads for the first pass through its wait, the second, and so on.
-
-    The last one serves for any later pass.
-    """
-
-    def __init__(self, first: Any, *later: Any) -> None:
-        self.payloads = (first, *later)
 
 
 @dataclass(frozen=True)
@@ -128,7 +120,7 @@ class Scenario:
 
     def _offer(self, point: str, *kinds: str) -> str | None:
         """Note that these could strike here, and return the one that is planned to."""
-        self._outcome.options += [Fault(kind, point) for kind in kinds]
+        self._outcome.options += _faults(point, kinds)
         for fault in self._planned.get(point, ()):
             if fault.kind in kinds:
                 self._struck(fault)
@@ -144,23 +136,14 @@ class Scenario:
         saga = self._all_runs()[0]
         if saga.unwound and point != END_POINT:
             return False
-        targets = dict.fromkeys(self._target(saga, mark.step) for _, mark in saga.history.path())
-        options = [Fault("rewind", point, target) for target in targets]
-        if not (saga.unwound or saga.pivots):
-            options.insert(0, Fault("cancel", point))
+        steps = tuple(dict.fromkeys(mark.step for _, mark in saga.history.path()))
+        options = _commands(saga.plan.text, point, steps, not (saga.unwound or saga.pivots))
         self._outcome.options += options
         for fault in self._planned.get(point, ()):
             if fault in options and self._command(fault, force=saga.outcome == "completed"):
                 self._struck(fault)
                 return True
         return False
-
-    def _target(self, saga: Run, step: int) -> int | str:
-        if step < 0:
-            return "start"
-        name = saga.plan.steps[step].name
-        loops = (each.loop.name for each in saga.plan.steps if each.loop)
-        return name if len(saga.plan.indexes[name]) == 1 and name not in loops else step
 
     def _command(self, fault: Fault, *, force: bool = False) -> bool:
         engine = self._sim.engine
@@ -304,13 +287,7 @@ class Scenario:
         for name in run.step.signals:
             if name in self._subject.signals and (*visit, name) not in self._handled:
                 self._handled.add((*visit, name))
-                payload = self._subject.signals[name]
-                if isinstance(payload, InTurn):
-                    steps = [run.plan.steps[m.step] for _, m in run.history.path() if m.step >= 0]
-                    passes = sum(name in step.signals for step in steps)
-                    payload = payload.payloads[min(passes, len(payload.payloads) - 1)]
-                if callable(payload):
-                    payload = payload(decode_state(run.history.state))
+                payload = payload_for(self._subject.signals[name], run, name)
                 self._sim.engine.signal(run.id, name, payload, actor=_OPERATOR)
                 self._outcome.story.append(f"the signal {name} arrived with {payload!r:.100}")
                 return True
@@ -352,3 +329,23 @@ class Scenario:
                     f"{run.plan.name!r} waits for the signal {missing[0]!r}, which nothing sends; "
                     f"give check_saga signals={{{missing[0]!r}: {payload}}}"
                 )
+
+
+@lru_cache(maxsize=1024)
+def _commands(plan: str, point: str, steps: tuple[int, ...], cancel: bool) -> tuple[Fault, ...]:
+    rewinds = [Fault("rewind", point, _target(read_plan(plan), step)) for step in steps]
+    return (*[Fault("cancel", point)] * cancel, *rewinds)
+
+
+def _target(plan: Plan, step: int) -> int | str:
+    if step < 0:
+        return "start"
+    name = plan.steps[step].name
+    loops = (each.loop.name for each in plan.steps if each.loop)
+    return name if len(plan.indexes[name]) == 1 and name not in loops else step
+
+
+@lru_cache(maxsize=1024)
+def _faults(point: str, kinds: tuple[str, ...]) -> tuple[Fault, ...]:
+    """Shared between scenarios, whose lists of options are all kept."""
+    return tuple(Fault(kind, point) for kind in kinds)

@@ -1,8 +1,10 @@
 """The real engine on one thread, with a virtual clock and a seeded schedule."""
 
 import asyncio
+import logging
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -28,6 +30,7 @@ from sagafold.testing.loop import VirtualLoop
 from sagafold.testing.replacing import find_handlers
 from sagafold.testing.store import CommitFault, FaultyStore
 from sagafold.testing.workers import Attempt, SimulatedWorker
+from sagafold.worker.logs import logger
 from sagafold.worker.worker import Runner, Worker
 
 CrashPoint = Literal["before_effect", "after_effect", "before_commit", "after_commit"]
@@ -385,3 +388,14 @@ def _no_work(core: Worker) -> Runner:
         "a simulation's engine only gives commands and reads; "
         "use the simulation's own dispatch, step, run_until_idle or settle"
     )
+
+
+@contextmanager
+def quiet_log() -> Iterator[None]:
+    """Thousands of injected failures would bury the report."""
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

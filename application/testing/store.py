@@ -1,7 +1,7 @@
 """A store in memory whose next commit can be made to go wrong."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any, Literal
 
 from sagafold.infrastructure.sqlite import SQLiteStore
@@ -30,7 +30,7 @@ class FaultyStore(SQLiteStore):
         self._appended |= bool(events)
         super().append(events)
 
-    def transaction(self) -> AbstractContextManager[None]:
+    def transaction(self) -> Any:
         if self.fault is None or self._watching or (self.fault in _CRASHES and not self.in_worker):
             return super().transaction()
         return self._doomed_transaction()

@@ -20,12 +20,12 @@ class Judge:
     def __init__(self, play: Callable[[Sequence[Fault]], Outcome], *, strict: bool) -> None:
         self._play, self._strict = play, strict
         self.clean = play(())
-        self._references = {(): self.clean} | dict[tuple[Fault, ...], Outcome]()
+        self._references: dict[tuple[Fault, ...], Outcome] = {(): self.clean}
         self._choices = _choices(self.clean)
         self._expected_errors = {_source(a) for a in _own_errors(self.clean)}
 
     def violation(self, outcome: Outcome) -> list[str]:
-        """What is wrong, as lines. None if all is well."""
+        """What is wrong, as lines. There are none if all is well."""
         if problem := self._unexpected_failure(outcome):
             return problem
         problem = self._problem(outcome)

@@ -1,0 +1,84 @@
+"""A Hypothesis state machine over a simulation, for users to subclass."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from random import Random
+from typing import Any, ClassVar
+
+from hypothesis import note
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
+
+from sagafold.domain.definition.builder import Workflow
+from sagafold.testing.leaks import leaks_of
+from sagafold.testing.moves import COMMANDS, MISHAPS, ORDINARY, Moves
+from sagafold.testing.simulation import Simulation, quiet_log
+from sagafold.testing.views import differences, freeze
+
+
+class SagaMachine(RuleBasedStateMachine):
+    """Runs `workflow` on several workers, among crashes, expired leases and commands.
+
+    A subclass sets `workflow`, overrides `reset` and `observe`, and adds rules and invariants
+    of its own, which find the engine in `self.simulation`.
+    """
+
+    workflow: ClassVar[Workflow[Any]]
+    state: ClassVar[Any] = None
+    """An input, or a strategy."""
+    signals: ClassVar[Mapping[str, Any]] = {}
+    runs: ClassVar[int] = 1
+    workers: ClassVar[int] = 2
+    moves: ClassVar[Sequence[str]] = (*ORDINARY, *MISHAPS, *COMMANDS)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._resources = ExitStack()
+        self._resources.enter_context(quiet_log())
+        self.simulation = self._resources.enter_context(Simulation(workers=self.workers))
+        self.reset()
+        self._before = freeze(self.observe())
+        self.workflow_ids: list[Any] = []
+
+    def reset(self) -> None:
+        """Clear the fake world."""
+
+    def observe(self) -> Any:
+        """A view of the world, without what is never undone."""
+
+    def at_rest(self) -> None:
+        """Called at the end of each example. This one unwinds every run, and requires the
+        world to be as it began unless the engine lists an effect whose outcome is unknown."""
+        simulation, moves = self.simulation, Moves(self.simulation, Random(0), self.signals)
+        moves.finish()
+        for run in simulation.runs():
+            if run.parent is None:
+                simulation.engine.cancel_workflow(run.id, force=True)
+        for _ in simulation.runs():
+            moves.finish()
+            moves.make("retry_compensation")
+        moves.finish()
+        runs = simulation.runs()
+        if any(not run.ledger.entries[i].certain for run in runs for i in run.ledger.unresolved):
+            return
+        problems = [*map(str, differences(self._before, freeze(self.observe())))]
+        if problems := problems + leaks_of([run for run in runs if run.blocked is not None]):
+            raise AssertionError("\n  ".join(["after unwinding every run:", *problems]))
+
+    @initialize(data=st.data())
+    def dispatch(self, data: st.DataObject) -> None:
+        for _ in range(self.runs):
+            drawn = isinstance(self.state, st.SearchStrategy)
+            state = data.draw(self.state, label="state") if drawn else self.state
+            self.workflow_ids.append(self.simulation.dispatch(self.workflow, state))
+
+    @rule(random=st.randoms(use_true_random=False))
+    def move(self, random: Random) -> None:
+        for done in Moves(self.simulation, random, self.signals).wander(1, self.moves):
+            note(f"# {done}")
+
+    def teardown(self) -> None:
+        with self._resources:
+            if sys.exception() is None:  # It would hide the failure that ended this example.
+                self.at_rest()

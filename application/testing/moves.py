@@ -1,0 +1,210 @@
+"""Everything that can happen next in a simulation, as moves to draw at random."""
+
+from collections.abc import Callable, Mapping, Sequence
+from random import Random
+from typing import Any, get_args
+
+from sagafold.domain.errors import (
+    CommandRefused,
+    InvalidArgument,
+    PermanentError,
+    SnapshotNotFound,
+    StoreUnavailable,
+)
+from sagafold.domain.fold.run import Run
+from sagafold.testing.scripts import payload_for
+from sagafold.testing.simulation import CrashPoint, Simulation
+from sagafold.testing.store import CommitFault
+from sagafold.testing.workers import Attempt
+
+ORDINARY = ("run", "run", "run", "run", "run_effect", "skip_time", "signal", "signal")
+MISHAPS = ("fail", "error", "lose_reply", "crash", "expire_lease", "revive", "break_commit")
+COMMANDS = ("cancel", "rewind", "retry", "pause", "resume", "retry_compensation")
+WAIVERS = ("skip_compensation", "resolve", "fork", "zombie")
+"""After one of these, even a correct saga may leave effects behind."""
+ALL_MOVES = (*ORDINARY, *ORDINARY, *MISHAPS, *COMMANDS, *WAIVERS)
+"""A name that is listed more often is drawn more often."""
+
+
+class Moves:
+    """Each move draws its own details and returns what it did, or None if it did not apply."""
+
+    def __init__(
+        self, simulation: Simulation, random: Random, signals: Mapping[str, Any] | None = None
+    ) -> None:
+        self._sim, self._random, self._signals = simulation, random, signals or {}
+
+    def make(self, name: str) -> str | None:
+        if name not in ALL_MOVES:
+            raise InvalidArgument(f"{name!r:.80} is not a move; use {sorted(set(ALL_MOVES))}")
+        done: str | None = getattr(self, f"_{name}")()
+        self._sim.poll()
+        return done
+
+    def wander(self, count: int, names: Sequence[str] = ALL_MOVES) -> list[str]:
+        done = [self.make(self._random.choice(names)) for _ in range(count)]
+        return [text for text in done if text]
+
+    def finish(self) -> None:
+        """Settle, sending the signals that are waited for."""
+        self._sim.store.fault = None
+        self._revive()
+        sent: set[object] = set()
+        while True:
+            self._sim.run_until_idle()
+            waits = {
+                (run.id, run.visit.id, name): run
+                for run in self._sim.runs()
+                if run.visit and run.outcome is None
+                for name in run.step.signals
+                if name in self._signals
+            }
+            if wait := next((wait for wait in waits if wait not in sent), None):
+                sent.add(wait)
+                self._send(waits[wait], wait[2])
+            elif not self._sim.skip_time():
+                return
+
+    def _pick(self, options: Sequence[Any]) -> Any:
+        return self._random.choice(options) if options else None
+
+    def _on_attempt(self, verb: str, act: Callable[[Attempt], object]) -> str | None:
+        attempt = self._pick(self._sim.poll())
+        if attempt is None:
+            return None
+        act(attempt)
+        return f"{verb} {attempt.label} ({attempt.key})"
+
+    # Work and mishaps
+
+    def _run(self) -> str | None:
+        return self._on_attempt("run", self._sim.play)
+
+    def _run_effect(self) -> str | None:
+        return self._on_attempt("hold the result of", self._sim.execute)
+
+    def _fail(self) -> str | None:
+        def fail(attempt: Attempt) -> None:
+            # A permanent error promises that the attempt had no effect.
+            self._sim.play(attempt, None if attempt.ran else PermanentError("an injected failure"))
+
+        return self._on_attempt("fail", fail)
+
+    def _error(self) -> str | None:
+        return self._on_attempt("raise in", lambda a: self._sim.play(a, ConnectionError("down")))
+
+    def _lose_reply(self) -> str | None:
+        def lose(attempt: Attempt) -> None:
+            self._sim.play(attempt, ConnectionError("no reply"), after_effect=True)
+
+        return self._on_attempt("lose the reply of", lose)
+
+    def _crash(self) -> str | None:
+        when = self._pick(get_args(CrashPoint))
+        return self._on_attempt(f"crash {when} of", lambda a: self._sim.play(a, crash=when))
+
+    def _land_effects(self) -> None:
+        for attempt in self._sim.poll():
+            self._sim.execute(attempt)
+
+    def _skip_time(self) -> str | None:
+        self._land_effects()
+        return "skip to the next timer" if self._sim.skip_time() else None
+
+    def _expire_lease(self) -> str | None:
+        self._land_effects()
+        return self._zombie()
+
+    def _zombie(self) -> str | None:
+        """A lease runs out under handlers that have yet to have their effects."""
+        worker = self._pick([worker for worker in self._sim.workers if not worker.stalled])
+        if worker is None:
+            return None
+        self._sim.expire_lease(worker)
+        return f"stall worker {worker.id} past its lease"
+
+    def _revive(self) -> str | None:
+        stalled = [worker for worker in self._sim.workers if worker.stalled]
+        for worker in stalled:
+            worker.stalled = False
+        return "let the stalled workers go on" if stalled else None
+
+    def _break_commit(self) -> str:
+        fault = self._pick(get_args(CommitFault))
+        self._sim.break_next_commit(fault)
+        return f"arm {fault}"
+
+    # Commands
+
+    def _some_run(self, fits: Callable[[Run], object] = lambda run: True) -> Run | None:
+        run: Run | None = self._pick([run for run in self._sim.runs() if fits(run)])
+        return run
+
+    def _command(self, call: str, run: Run | None, *arguments: Any, **options: Any) -> str | None:
+        if run is None:
+            return None
+        text = f"{call} {run.plan.name} ({run.id}) {arguments or ''} {options or ''}".strip()
+        try:
+            getattr(self._sim.engine, call)(run.id, *arguments, actor="operator", **options)
+        except (CommandRefused, SnapshotNotFound, StoreUnavailable) as refusal:
+            return f"{text}: {refusal}"
+        return text
+
+    def _send(self, run: Run, name: str) -> str | None:
+        return self._command("signal", run, name, payload_for(self._signals[name], run, name))
+
+    def _signal(self) -> str | None:
+        options = [
+            (run, name)
+            for run in self._sim.runs()
+            if run.outcome is None
+            for step in run.plan.steps[run.position : run.position + 2]
+            for name in step.signals
+            if name in self._signals
+        ]
+        return self._send(*self._pick(options)) if options else None
+
+    def _either(self) -> bool:
+        return self._random.choice([False, True])
+
+    def _cancel(self) -> str | None:
+        return self._command("cancel_workflow", self._some_run(), force=self._either())
+
+    def _go_back(self, call: str, **options: Any) -> str | None:
+        run = self._some_run()
+        if run is None:
+            return None
+        mark = self._pick([mark for _, mark in run.history.path()])
+        target = {"position": mark.version} if mark.anchor else {"to_step": "start"}
+        extra = self._pick([{}, {}, {"patch": {"patched": run.version}}, {"upgrade": True}])
+        return self._command(call, run, **target, **extra, **options)
+
+    def _rewind(self) -> str | None:
+        compensate = self._pick([True, True, False, None])
+        return self._go_back("rewind_workflow", compensate=compensate, force=self._either())
+
+    def _fork(self) -> str | None:
+        return self._go_back("fork_workflow")
+
+    def _retry(self) -> str | None:
+        return self._command("retry_workflow", self._some_run(lambda run: run.error))
+
+    def _pause(self) -> str | None:
+        return self._command("pause_workflow", self._some_run())
+
+    def _resume(self) -> str | None:
+        return self._command("resume_workflow", self._some_run(lambda run: run.paused))
+
+    def _retry_compensation(self) -> str | None:
+        return self._command("retry_compensation", self._some_run(lambda run: run.blocked))
+
+    def _skip_compensation(self) -> str | None:
+        run = self._some_run(lambda run: run.unwinding == "running")
+        return self._command("skip_compensation", run, reason="given up")
+
+    def _resolve(self) -> str | None:
+        run = self._some_run(lambda run: run.ledger.unresolved or run.ledger.left)
+        if run is None:
+            return None
+        entry = run.ledger.entries[self._pick(run.ledger.unresolved + run.ledger.left)]
+        return self._command("resolve", run, run.key(entry.execution), reason="dealt with")
