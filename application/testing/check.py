@@ -242,7 +242,7 @@ class _Search:
         random, misses = Random(self._seed), 0
         while self.played < end and misses < _MOST_MISSES:
             faults, options = random.choice(levels[random.choice((1, 1, 1, 2, 2, 3))] or levels[0])
-            # The kind is drawn first, or rewinds, with their many targets, would crowd out the rest.
+            # The kind is drawn first, or the many rewinds would crowd out the rest.
             kind = random.choice(sorted({option.kind for option in options}))
             mix = [*faults, random.choice([each for each in options if each.kind == kind])]
             misses = misses + 1 if frozenset(mix) in tried else 0
