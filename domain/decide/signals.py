@@ -73,7 +73,7 @@ def read(saga: WorkflowAggregate, scene: Scene, crew: Crew) -> None:
     if step.approval:
         _decide_approval(saga, scene, crew, *taken.values())
     else:
-        complete_step(saga, scene.now, vet(run, crew, _update(run, taken)))
+        complete_step(saga, scene.now, vet(run, crew, _update(run, crew, taken)))
 
 
 def _fits(run: Run, crew: Crew, since: int, errors: list[str]) -> dict[str, Signal]:
@@ -104,11 +104,13 @@ def _first_fit(run: Run, crew: Crew, signals: list[Signal], errors: list[str]) -
     return None
 
 
-def _update(run: Run, taken: dict[str, Signal]) -> State:
-    step = run.step
+def _update(run: Run, crew: Crew, taken: dict[str, Signal]) -> State:
+    step, texts = run.step, {name: signal.payload for name, signal in taken.items()}
+    if model := step.payload_model:  # A sender without the model sent raw values.
+        texts = {name: crew.code.conform_payload(run, model, text) for name, text in texts.items()}
     if step.result_key and not step.several:
-        return {step.result_key: next(iter(taken.values())).payload}
-    payloads = {name: values.decode(signal.payload) for name, signal in taken.items()}
+        return {step.result_key: next(iter(texts.values()))}
+    payloads = {name: values.decode(text) for name, text in texts.items()}
     if step.result_key:
         return {step.result_key: values.encode(payloads, max_depth=run.limits.max_depth + 1)}
     update: State = {}

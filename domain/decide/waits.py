@@ -82,8 +82,9 @@ def watch_workflows(saga: WorkflowAggregate, scene: Scene, crew: Crew) -> None:
     ended = [target for target in visit.targets if phases.get(target, "settled") == "settled"]
     winners: list[Run] = []
     errors: list[StateError] = []
-    # Until enough have ended to decide either way, none of them needs reading.
-    if len(ended) >= visit.need or len(ended) > visit.size - visit.need:
+    completed = len(scene.completed(ended)) if ended else 0
+    # Until the wait is decided either way, none of them needs reading.
+    if completed >= visit.need or len(ended) - completed > visit.size - visit.need:
         winners, errors = _outcomes(scene, ended)
     if len(winners) >= visit.need:
         _complete_with(saga, scene, crew, winners)

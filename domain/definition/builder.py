@@ -212,8 +212,9 @@ class Workflow(Waiting[S], Governing[S]):
         check_count(max_passes, "max_passes")
         for_steps = {key: value for key, value in options.items() if key != "when"}
         if isinstance(body, Workflow):
-            name = self._name(options, body.name)
             drafts = self._steps_of(body, sorted(for_steps.keys() - {"name"}))
+            taken = any(draft.step.name == body.name for draft in drafts)
+            name = self._name(options, f"{body.name}_loop" if taken else body.name)
         else:
             added = self.then(body, **for_steps)._last
             assert added

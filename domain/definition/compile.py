@@ -101,9 +101,8 @@ def _check(plan: Plan) -> None:
                 f"max_items={most_items}; lower the one or raise the other"
             )
         loop = step.loop
-        if loop and loop.start < index and plan.indexes[loop.name] != [loop.start]:
-            namesake = plan.steps[plan.indexes[loop.name][-1]]
-            if namesake.name == loop.name:
-                raise DefinitionError(
-                    f"{loop.name!r} names both a loop and a step; give one of them its own name="
-                )
+        is_the_step = loop and (loop.start, loop.name) == (index, step.name)
+        if loop and not is_the_step and plan.steps[plan.indexes[loop.name][0]].name == loop.name:
+            raise DefinitionError(
+                f"{loop.name!r} names both a loop and a step; give one of them its own name="
+            )
