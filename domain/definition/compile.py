@@ -81,6 +81,8 @@ def compile_definition(settings: Settings, last: Draft | None) -> Definition:
     hooks = {name: resolve(getattr(settings.plan, name)) for name in ("on_cancel", "on_deadline")}
     plan = replace(settings.plan, steps=steps, **hooks)
     _check(plan)
+    if settings.model and settings.model.model_config.get("extra") == "forbid":
+        _check_keys(plan, settings.model)
     return Definition(plan, bindings, tuple(draft.child for draft in drafts if draft.child))
 
 
@@ -106,3 +108,15 @@ def _check(plan: Plan) -> None:
             raise DefinitionError(
                 f"{loop.name!r} names both a loop and a step; give one of them its own name="
             )
+
+
+def _check_keys(plan: Plan, model: type[BaseModel]) -> None:
+    """A key that the model forbids would fail each run, once the step had had its effects."""
+    for step in plan.steps:
+        written = step.result_key or (step.name if step.approval else None)
+        for key in (written, step.items_key, step.source_key):
+            if key is not None and key not in model.model_fields:
+                raise DefinitionError(
+                    f"the step {step.name!r} uses the key {key!r}; add that field to "
+                    f"{model.__name__}, which forbids others"
+                )

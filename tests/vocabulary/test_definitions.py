@@ -13,6 +13,10 @@ class Order(BaseModel):
     n: int = 0
 
 
+class Closed(Order, extra="forbid"):
+    pass
+
+
 def step(state):
     return {"ran": True}
 
@@ -111,6 +115,8 @@ MISTAKES = [
     (lambda: w.for_each("items", each, "out", reducer=each), "called with (results)"),
     (lambda: w.for_each("items", each, item_key="x"), "item_key is for a child workflow"),
     (lambda: w.for_each("items", child, timeout=1), "on the steps of the child 'child'"),
+    (lambda: Workflow("w", Closed).for_each("n", each, "out"), "'out'; add that field to Closed"),
+    (lambda: Workflow("w", Closed).wait_for_approval(), "'approval'; add that field to Closed"),
     (lambda: w.run_workflow(step), "a handler goes in then"),
     (lambda: w.start_workflow(child, item_key="x"), "needs items_key="),
     (lambda: w.repeat_until(step, bool), "give it max_passes="),

@@ -4,8 +4,10 @@ from collections import Counter
 from contextlib import suppress
 
 import pytest
+from starlette.testclient import TestClient
 
 from sagafold import Workflow
+from sagafold.inspector import create_app
 from tests.vocabulary.constructs import CONSTRUCTS
 from tests.vocabulary.support import Killed, Mortal, World, positions
 
@@ -149,3 +151,14 @@ def test_another_engine_takes_over_after_a_crash_in_any_handler(
     forward = count_handlers(new_trial(), open_engine)
     for fatal in range(1, count_handlers(new_trial(fails=True), open_engine) + 1):
         crash_in(fatal, fails=fatal > forward)
+
+
+def test_the_inspector_shows_it(new_trial, engine):
+    trial = new_trial()
+    workflow_id = trial.begin(engine)
+    trial.finish(engine, workflow_id)
+    with TestClient(create_app(engine), base_url="http://localhost") as client:
+        page = client.get(f"/workflows/{workflow_id}").raise_for_status().text
+    assert [
+        e.step for e in engine.workflow_timeline(workflow_id) if (e.step or "") not in page
+    ] == []

@@ -1,6 +1,7 @@
 import pytest
 
 from sagafold import DecisionRequired, SnapshotNotFound, Workflow
+from sagafold.infrastructure.snapshots import FEWEST_EVENTS
 from tests.vocabulary.support import outcome, positions, settled, started
 
 
@@ -114,3 +115,13 @@ def test_a_body_named_after_one_of_its_steps_leaves_that_name_to_the_step(engine
     workflow_id = started(engine, Workflow("w").repeat_until(body, bool, max_passes=1), {"n": 0})
     assert engine.workflow_state_at(workflow_id, "add") == {"n": 1}
     assert engine.workflow_state_at(workflow_id, "add_loop") == {"n": 1, "seen": 1}
+
+
+def test_a_long_loop_keeps_its_count_through_a_snapshot(open_engine, sqlite_url):
+    body = Workflow("round").then(add).wait_for_signal("go", when=lambda state: state["n"] == 400)
+    flow = Workflow("w").repeat_while(body, lambda state: True, max_passes=450)
+    workflow_id = started(open_engine(sqlite_url), flow, {"n": 0})
+    heir = open_engine(sqlite_url, [flow])
+    assert heir.signal(workflow_id, "go").version > FEWEST_EVENTS
+    status = settled(heir, workflow_id)
+    assert (status.status, status.state) == ("failed", {"n": 450})

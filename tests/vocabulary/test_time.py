@@ -124,3 +124,10 @@ def test_only_the_chosen_exceptions_are_retried(engine, clock, error, retries):
 def test_retry_after_sets_the_pause_whatever_the_policy_and_uses_an_attempt(engine, clock):
     policy = RetryPolicy(retry_on=OSError, max_backoff=1, jitter=1)
     assert pauses(engine, clock, RetryAfter(timedelta(hours=2)), retry=policy) == [7200, 7200]
+
+
+def test_a_pause_does_not_stop_the_deadline(engine, clock, world):
+    workflow_id = started(engine, overdue(world))
+    engine.pause_workflow(workflow_id)
+    clock.advance(hours=1)
+    assert (settled(engine, workflow_id).status, world.done) == ("failed", ["a", "late"])
