@@ -240,3 +240,37 @@ def test_every_response_forbids_foreign_and_inline_content(local, client_of):
         assert headers["content-security-policy"].startswith("default-src 'none'")
         assert "unsafe" not in headers["content-security-policy"]
         assert headers["cache-control"] == "no-store"
+
+
+def test_an_imported_run_is_shown_as_a_copy_that_does_not_run(local, open_engine, client_of, clock):
+    elsewhere = open_engine()
+    run = local.import_workflow(elsewhere.export_workflow(run_fulfilment(elsewhere, clock)))
+    client = client_of(local)
+    assert "waiting for signal imported" in words(client.get("/"))
+    response = client.get(f"/workflows/{run}")
+    assert "Imported This is a copy" in words(response)
+    assert "Undid charge_card" in words(response)
+    assert not re.search(r'class="shape[^"]* open|id="rewind"', response.text)
+    assert "Refused" in words(client.get(f"/workflows/{run}/rewind?to=1"))
+
+
+def test_erased_data_leaves_a_page_that_was_already_open(engine, client_of):
+    run = start(engine, Workflow("w").then(nothing), {"email": "private@example.com"})
+    client = client_of(engine)
+    assert "private@" in words(client.get(f"/workflows/{run}"))
+    engine.erase(run, actor="privacy", reason="asked to be forgotten")
+    for reader in (client, client_of(engine)):
+        for path in ("", "?at=2", "/state?at=2", "/rewind?to=1"):
+            assert "private@" not in words(reader.get(f"/workflows/{run}{path}"))
+        text = words(reader.get(f"/workflows/{run}"))
+        assert "Erased Its history was deleted" in text
+        assert "asked to be forgotten" in text
+
+
+def test_a_pruned_run_shows_its_tombstone(local, client_of, clock, sqlite_url):
+    run, client = start(local, Workflow("w").then(nothing)), client_of(local)
+    clock.advance(days=2)
+    local.prune(older_than=3600)
+    assert "completed pruned" in words(client.get("/"))
+    assert "Pruned it had ended as completed" in words(client.get(f"/workflows/{run}"))
+    assert "was pruned" in sagafold("--db", sqlite_url, "diagram", run).error
