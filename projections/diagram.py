@@ -84,13 +84,13 @@ def _edges(plan: Plan, index: int, step: StepPlan) -> Iterator[str]:
             yield _edge(plan, index, plan.jump_to(target), label, "-.->")
 
 
-def _flowchart(plan: Plan, notes: dict[int, str], ending: str, extra: list[str]) -> str:
+def _flowchart(plan: Plan, notes: dict[int, str], status: str | None, extra: list[str]) -> str:
     deadline = None if plan.deadline is None else f"within {plan.deadline:,.10g} s"
     version = plan.version and f"version {plan.version}"
-    lines = [f"start({_label(plan.name, version, deadline)})"]
+    lines = [f"start({_label(plan.name, version, deadline, status)})"]
     for index, step in enumerate(plan.steps):
         lines += _node(index, step, notes.get(index))
-    lines.append(f"done({_label(ending)})")
+    lines.append('done("end")')
     for index, step in enumerate(plan.steps):
         lines += _edges(plan, index, step)
     lines.append(_edge(plan, len(plan.steps) - 1, len(plan.steps)))
@@ -98,7 +98,7 @@ def _flowchart(plan: Plan, notes: dict[int, str], ending: str, extra: list[str])
 
 
 def definition_diagram(plan: Plan) -> str:
-    return _flowchart(plan, {}, "end", [])
+    return _flowchart(plan, {}, None, [])
 
 
 def run_diagram(timeline: Timeline) -> str:

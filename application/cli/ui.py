@@ -38,6 +38,8 @@ def ui(
     except OSError as error:
         raise SagafoldError(f"cannot listen on port {port}, so choose a --port: {error}") from error
     with listener, suppress(KeyboardInterrupt):
+        # Or every response on a kept connection would wait 40 ms for an acknowledgement.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         url = f"http://{_LOOPBACK}:{listener.getsockname()[1]}/"
         if wants_json():
             print_json({"url": url})

@@ -113,6 +113,19 @@ def _title(entry: TimelineEntry) -> str:
     return clip("\n".join(lines), 400)
 
 
+def _remark(start: TimelineEntry, finish: TimelineEntry | None) -> str:
+    """The one thing most worth writing on a bar, beside its duration."""
+    if finish and finish.lost:
+        return "lost"
+    if finish and isinstance(finish.record, ev.StepSkipped):
+        return "timed out"
+    if (start.attempt or 0) > 1:
+        return f"try {start.attempt}"
+    if type(start.record) in UNDO_EVENTS:
+        return "hook" if isinstance(start.record, ev.HookStarted) else "undo"
+    return f"pass {start.loop_pass}" if start.loop_pass else ""
+
+
 class _Drawing:
     def __init__(self, timeline: Timeline, run: Run, window: list[TimelineEntry]) -> None:
         self.timeline, self.run, self.window = timeline, run, window
@@ -151,7 +164,11 @@ class _Drawing:
             is_step = key.part < 0 and key.step < len(steps)
             step = steps[int(key.step)] if is_step else None
             kind = describe_step(step) if step and step.name == key.name else ""
-            label = clip(key.name, max(28 - len(kind) * 3 // 4, 12) - 2 * (key.part >= 0))
+            room = max(28 - len(kind) * 3 // 4, 14) - 2 * (key.part >= 0)
+            # The end of a name is kept, for an item's number.
+            label = (
+                clip(key.name[:-7], room - 7) + key.name[-7:] if len(key.name) > room else key.name
+            )
             number = str(key.step) if is_step else ""
             row = Row(y, number, key.name, label, kind, key.part >= 0, key.step not in reached)
             self.chart.rows.append(row)
@@ -180,11 +197,7 @@ class _Drawing:
         classes = [tone, "abandoned" * start.abandoned, "open" * is_open]
         x, right = self.x(start.position), self.x(start.ended)
         took = span(finish.duration) if finish and finish.duration is not None else ""
-        what = "lost" if finish and finish.lost else "undo" if is_undo else ""
-        if start.loop_pass and not what:
-            what = f"pass {start.loop_pass}"
-        if (start.attempt or 0) > 1:
-            what = f"try {start.attempt}"
+        what = _remark(start, finish)
         if is_open:
             took = "waiting" if tone == "wait" else "running"
         brief = f"#{start.loop_pass}" if what.startswith("pass") else took

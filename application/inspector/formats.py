@@ -63,7 +63,8 @@ def spell(value: Any, indent: str = "") -> str:
     else:
         opening, closing = "[]"
         parts = [spell(item, inner) for item in value]
-    if sum(len(part) + 2 for part in parts) <= _LINE:
+    is_flat_list = opening == "[" and not any(isinstance(item, dict | list) for item in value)
+    if is_flat_list or sum(len(part) + 2 for part in parts) <= _LINE:
         return opening + ", ".join(parts) + closing
     return f"{opening}\n{inner}" + f",\n{inner}".join(parts) + f"\n{indent}{closing}"
 

@@ -20,7 +20,7 @@ from sagafold.projections.timeline import Timeline, TimelineEntry
 
 WINDOW = 100
 """How many events a page holds, however many the run has."""
-LEDGER_PAGE = 50
+LEDGER_PAGE = 25
 _MOST_RELATIVES = 30
 _MOST_RUNNING = 5
 
@@ -103,7 +103,7 @@ def _data(entry: TimelineEntry) -> dict[str, str]:
 
 def _ledger(timeline: Timeline, saga: WorkflowAggregate, asked: int | None) -> dict[str, Any]:
     entries = saga.run.ledger.entries
-    end = len(entries) if asked is None else min(asked, len(entries))
+    end = len(entries) if asked is None else min(max(asked, LEDGER_PAGE), len(entries))
     start = max(end - LEDGER_PAGE, 0)
     shown = [e for e in entries[start:end] if e.fate != "superseded" and e.role != "hook"]
     return {

@@ -73,7 +73,7 @@ def test_a_run_is_drawn_with_what_became_of_each_step(local, sqlite_url, clock):
         's2 ==>|"jumped"| s4',
         's3["call_agent"]',
         "class s4 completed",
-        'done("completed")',
+        'start("plan_trip<br>within 2,592,000 s<br>completed")',
     }
     order = run_fulfilment(local, clock)
     rewound = {'s4 ==>|"rewound"| s0', "class s2 completed", "class s5 current"}

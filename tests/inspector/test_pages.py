@@ -117,6 +117,26 @@ def test_trouble_is_spelled_out(local, client_of, clock):
     assert "Deadline passed at go" in words(client.get(f"/workflows/{late}"))
 
 
+def test_a_notice_leads_to_its_effect_in_a_long_ledger(local, client_of):
+    def lose_the_reply(state):
+        raise TimeoutError
+
+    workflow = Workflow("w").for_each(
+        "items",
+        lambda state, item: item or lose_the_reply(state),
+        mode="quorum",
+        quorum=60,
+        concurrency=1,
+        max_attempts=1,
+        compensate_item=lambda state, item, result: None,
+    )
+    run, client = start(local, workflow, {"items": list(range(61))}), client_of(local)
+    first = client.get(f"/workflows/{run}")
+    link = re.search('href="([^"]*)#ledger"', first.text)[1]
+    assert "[0] unresolved" not in words(first)
+    assert "[0] unresolved" in words(client.get(f"/workflows/{run}{link}"))
+
+
 def test_values_keep_their_types_and_long_ones_are_cut(local, client_of):
     state = {
         "price": Decimal("1.10"),

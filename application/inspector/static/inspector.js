@@ -168,6 +168,7 @@ document.addEventListener("click", (event) => {
   else if (target.id === "show-keys") byId("keys").showModal();
   else return;
   event.preventDefault();
+  if (target.id.startsWith("effect-")) byId("moment").scrollIntoView({ block: "nearest" });
 });
 
 slider?.addEventListener("input", () => moveTo(slider.value));
