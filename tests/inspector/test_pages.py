@@ -10,7 +10,7 @@ from uuid import uuid4
 
 import pytest
 
-from sagafold import InvalidArgument, Workflow
+from sagafold import InvalidArgument, WithWorkflows, Workflow
 from sagafold.inspector import create_app
 from tests.support.cli import sagafold
 from tests.support.showcase import nothing, run_blocked, run_fulfilment, run_vocabulary
@@ -294,3 +294,35 @@ def test_a_pruned_run_shows_its_tombstone(local, client_of, clock, sqlite_url):
     assert "completed pruned" in words(client.get("/"))
     assert "Pruned it had ended as completed" in words(client.get(f"/workflows/{run}"))
     assert "was pruned" in sagafold("--db", sqlite_url, "diagram", run).error
+
+
+def test_steps_that_an_upgrade_removed_are_still_shown(local, client_of, sqlite_url):
+    first = Workflow("w", version=1).then(nothing, name="a").then(nothing, name="old")
+    first = first.compensate_with(nothing).then(nothing, name="last").compensate_with(nothing)
+    run = start(local, first)
+    local.register(Workflow("w", version=2).then(nothing, name="a").wait_for_signal("new"))
+    local.rewind_workflow(run, "a", upgrade=True, compensate=True)
+    local.run_until_idle()
+    text = words(client_of(local).get(f"/workflows/{run}"))
+    for phrase in ("Completed old abandoned", "upgraded", "Undid last", "Waiting at new"):
+        assert phrase in text
+    drawn = sagafold("--db", sqlite_url, "diagram", run).out
+    assert ("class s1 current" in drawn, "s2" in drawn) == (True, False)
+
+
+def test_an_embedded_engine_is_read_through_its_hosts_cipher(open_engine, client_of, tmp_path):
+    from eventsourcing.application import Application
+    from eventsourcing.cipher import AESCipher
+
+    class Shop(WithWorkflows, Application):
+        pass
+
+    env = {"PERSISTENCE_MODULE": "eventsourcing.sqlite", "SQLITE_DBNAME": str(tmp_path / "shop.db")}
+    env |= {
+        "CIPHER_TOPIC": "eventsourcing.cipher:AESCipher",
+        "CIPHER_KEY": AESCipher.create_key(32),
+    }
+    engine = open_engine(Shop(env=env))
+    run, client = start(engine, Workflow("w").then(nothing), {"card": "4242"}), client_of(engine)
+    assert 'card "4242"' in words(client.get(f"/workflows/{run}"))
+    assert "--app MODULE:ENGINE" in command(client.get(f"/workflows/{run}/rewind?to=1"))
