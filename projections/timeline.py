@@ -26,15 +26,15 @@ UNDO_EVENTS = frozenset(
 _HALTS = frozenset(
     {ev.WorkflowFailed, ev.WorkflowCancelled, ev.WorkflowStopped, ev.WorkflowRewound}
 )
+_UNBLOCKS = frozenset({ev.CompensationRetried, ev.CompensationSkipped, ev.EffectResolved})
 # A rewind abandons progress. It takes back neither an undo nor what an operator did.
-_NEVER_ABANDONED = UNDO_EVENTS | {
+_NEVER_ABANDONED = {
+    *UNDO_EVENTS,
+    *_UNBLOCKS,
     ev.WorkflowCancelled,
     ev.WorkflowPaused,
     ev.WorkflowResumed,
     ev.WorkflowRewound,
-    ev.CompensationRetried,
-    ev.CompensationSkipped,
-    ev.EffectResolved,
     ev.UnwindingFinished,
 }
 
@@ -211,10 +211,12 @@ class Timeline:
             self._continue(entry, start, run)
         elif isinstance(event, ev.AttemptEnded | ev.StepSkipped) and entry.within:
             self._end(entry, self.at(entry.within))
-        elif isinstance(event, ev.CompensationSkipped | ev.EffectResolved):
-            if run.undoing and run.undoing.entry == event.entry:
-                given_up = self.latest_attempts[run.undoing.id]
-                given_up.ended = given_up.ended or entry.position
+        elif run.undoing and type(event) in _UNBLOCKS:
+            undo, place = self.latest_attempts[run.undoing.id], getattr(event, "entry", None)
+            if place == run.undoing.entry:
+                undo.ended = undo.ended or entry.position
+            elif place is None and run.undoing.child:
+                undo.ended = None  # It waits for the child again, with no new attempt.
         elif type(event) in _HALTS and entry.within:
             whole = self.at(entry.within)
             if whole.key is None:  # A wait or a group: no event of its own need ever end it.

@@ -130,6 +130,21 @@ def test_a_result_that_follows_a_rewind_is_abandoned_with_its_step(local):
     assert not named(local, run, "step_completed")[0].abandoned
 
 
+def test_a_childs_undo_lasts_until_the_child_has_unwound(local, clock):
+    def refuse(state):
+        raise PermanentError("no")
+
+    child = Workflow("child").then(nothing).compensate_with(refuse)
+    run = local.dispatch(Workflow("w").run_workflow(child).wait_for_signal("go"))
+    local.run_until_idle()
+    local.cancel_workflow(run)
+    local.run_until_idle()
+    clock.advance(minutes=3)
+    local.skip_compensation(run, reason="done by hand")
+    local.run_until_idle()
+    assert named(local, run, "compensated")[0].duration == timedelta(minutes=3)
+
+
 def test_folding_in_pieces_equals_folding_at_once(local, clock):
     whole = local.workflow_timeline(run_fulfilment(local, clock))
     pieces = Timeline()
