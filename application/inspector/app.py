@@ -75,6 +75,11 @@ def _templates() -> Environment:
     return templates
 
 
+def _store_name(description: str) -> str:
+    path = Path(description)
+    return path.name if path.is_absolute() else description.removeprefix("the ")
+
+
 def _root(request: Request) -> str:
     return quote(request.scope.get("root_path", "").rstrip("/"))
 
@@ -122,7 +127,7 @@ class _Pages:
             root=_root(request),
             query=Query(request.query_params),
             now=self._engine.clock.now(),
-            store_name=self._engine._store.description.rpartition("/")[2] or "memory",
+            store_name=_store_name(self._engine._store.description),
             **context,
         )
         return HTMLResponse(storable(html), code)
