@@ -52,4 +52,7 @@ class ManualClock(Clock):
 def aware_micros(moment: datetime, what: str) -> int:
     if not isinstance(moment, datetime) or moment.utcoffset() is None:
         raise InvalidArgument(f"{what} must be a datetime with a time zone, not {moment!r}")
-    return to_micros(moment)
+    try:
+        return to_micros(moment.astimezone(UTC))
+    except OverflowError:
+        raise InvalidArgument(f"{what} is out of range: {moment!r}") from None

@@ -1,5 +1,6 @@
 """From a URL to an open store."""
 
+import os
 import re
 from pathlib import Path
 
@@ -28,4 +29,4 @@ def open_store(url: str, *, create: bool = True) -> Store:
         raise StoreError(f"{shown!r:.200} is not a store URL; use {_FORMS}")
     if "?" in path:
         raise StoreError("a SQLite URL is a path and takes no options after '?'")
-    return SQLiteStore(Path(path).expanduser().absolute(), create=create)
+    return SQLiteStore(Path(os.path.expanduser(path)).absolute(), create=create)
