@@ -59,6 +59,7 @@ class Condition(NamedTuple):
 
 _BY_STATUS = Condition("status <> ''")
 _BY_NAME = Condition("name <> ''")
+_BUSY = Condition(f"resting_step = '{BUSY}'")
 _BY_UNWOUND = Condition("status = 'failed' AND attention = 0")
 
 
@@ -192,5 +193,5 @@ class RunListing:
         ranges += [_all([lead, _equal("status", one)]) for lead, one in product(leads, statuses)]
         if criteria.step and not criteria.parent:
             # Busy runs are no more than the workers can hold, so their one range is sorted whole.
-            ranges.append(_all([_equal("resting_step", BUSY), _matches(criteria, self._store)]))
+            ranges.append(_all([_BUSY, _matches(criteria, self._store)]))
         return ranges, left

@@ -59,21 +59,34 @@ class Subscription:
         return self
 
     def __next__(self) -> LogEntry:
-        while not self._stopped.is_set():
-            if self._ready or self._read():
-                entry = self._ready.popleft()
-                self.position = entry.position
-                return entry
-            if not self._follow:
-                break
-            self._stopped.wait(_POLL_SECONDS)
-        raise StopIteration
+        if not self._wait():
+            raise StopIteration
+        entry = self._ready.popleft()
+        self.position = entry.position
+        return entry
+
+    def take(self) -> list[LogEntry]:
+        """Wait as `next` does, and give all that has been read. Empty once it has ended."""
+        taken = list(self._ready) if self._wait() else []
+        if taken:
+            self._ready.clear()
+            self.position = taken[-1].position
+        return taken
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.stop()
+
+    def _wait(self) -> bool:
+        while not self._stopped.is_set():
+            if self._ready or self._read():
+                return True
+            if not self._follow:
+                break
+            self._stopped.wait(_POLL_SECONDS)
+        return False
 
     def _read(self) -> bool:
         try:

@@ -117,7 +117,8 @@ def read_ids(path: str) -> list[UUID]:
     ids: list[UUID] = []
     for number, line in enumerate(lines, 1):
         first, *rest = re.findall(r"""[^\s,;|"']+""", line) or ["#"]
-        if first.startswith("#") or (not ids and _HEADING.match(" ".join([first, *rest]))):
+        is_heading = not ids and _HEADING.match(" ".join([first, *rest]))
+        if first.startswith("#") or (is_heading and not any(map(_PREFIX.fullmatch, rest))):
             continue
         try:
             ids.append(_id_of(first, rest))
