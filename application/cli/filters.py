@@ -1,26 +1,19 @@
 """The options that choose runs, shared by the listing and the bulk commands."""
 
 import inspect
-import re
-import sys
 from collections.abc import Callable
 from datetime import datetime
 from functools import wraps
-from pathlib import Path
 from typing import Annotated, Any, TypeVar
-from uuid import UUID
 
 import typer
 
 from sagafold.api.filters import Filters
 from sagafold.api.selection import Selecting
+from sagafold.cli.id_file import read_ids
 from sagafold.cli.shared import parse_time, resolve_id
-from sagafold.domain.errors import AmbiguousId, InvalidArgument, WorkflowNotFound
 
 T = TypeVar("T")
-_ID = re.compile("[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
-_PREFIX = re.compile("[0-9a-f]{8}[-0-9a-f]*", re.IGNORECASE)
-_HEADING = re.compile(r"((workflow|run)[_ ]?)?ids?\b|workflow\b", re.IGNORECASE)
 
 
 def spread(**groups: Callable[..., Any]) -> Callable[[Callable[..., T]], Callable[..., T]]:
@@ -88,7 +81,7 @@ def listing_filters(
 
 def history_filters(
     ids: Annotated[
-        str | None, _filter("--ids", "Those in a file, one a line; - is standard input.", "FILE")
+        str | None, _filter("--ids", "Those in a file or a CSV; - is standard input.", "FILE")
     ] = None,
     error: Annotated[str | None, _filter("--error", "Whose error has this text.")] = None,
     ran_step: Annotated[str | None, _filter("--ran-step", "That ran the step so named...")] = None,
@@ -104,36 +97,3 @@ def history_filters(
         "ran_since": _time(ran_since, "--ran-since"),
         "ran_until": _time(ran_until, "--ran-until"),
     }
-
-
-def read_ids(path: str) -> list[UUID]:
-    """The id that starts each line. Blank lines, `#` comments and a heading are passed over."""
-    source = "standard input" if path == "-" else path
-    data = sys.stdin.buffer.read() if path == "-" else Path(path).expanduser().read_bytes()
-    try:
-        lines = data.decode("utf-8-sig").splitlines()
-    except UnicodeDecodeError:
-        raise InvalidArgument(f"{source} is not UTF-8 text; save it as UTF-8") from None
-    ids: list[UUID] = []
-    for number, line in enumerate(lines, 1):
-        first, *rest = re.findall(r"""[^\s,;|"']+""", line) or ["#"]
-        is_heading = not ids and _HEADING.match(" ".join([first, *rest]))
-        if first.startswith("#") or (is_heading and not any(map(_PREFIX.fullmatch, rest))):
-            continue
-        try:
-            ids.append(_id_of(first, rest))
-        except (InvalidArgument, WorkflowNotFound, AmbiguousId) as error:
-            raise InvalidArgument(f"line {number} of {source}: {error}") from None
-    return ids
-
-
-def _id_of(first: str, rest: list[str]) -> UUID:
-    if not _PREFIX.fullmatch(first):
-        raise InvalidArgument(
-            f"{first!r:.80} is not a workflow id; start each line with an id, "
-            "or with at least its first 8 characters"
-        )
-    whole = _ID.fullmatch(first)
-    if any((_ID if whole else _PREFIX).fullmatch(word) for word in rest):
-        raise InvalidArgument("it has more than one id; put one on each line")
-    return UUID(first) if whole else resolve_id(first)

@@ -96,6 +96,8 @@ def test_refusals_are_each_reported_and_fail_the_command(engine, shop, cli, smal
         "{0}\n{1}\n",
         "\ufeff{0}\r\n\r\n {1} ",
         'Workflow ID,note\n"{0}",first\n{1},\n,\n',
+        "Workflow ID\n{0}\n{1}\n",
+        'id\tnote\tworkflow_id\n1\t"two\nlines"\t{0}\n2\t\t{1}\n',
         "# from the incident\nid;name\n{0:.8};order\n{1:.13};order\n",
     ],
 )
@@ -117,6 +119,8 @@ def test_the_listing_can_be_piped_into_a_repair(engine, shop, cli):
     ("text", "cause"),
     [
         ("{0}\nkeep {0}\n", "line 2 of standard input: 'keep' is not a workflow id"),
+        ("id,parent\n,{0}\n", "line 2 of standard input: '' is not"),
+        ('id,note\n{0},"open\n{0},x\n', "not a list or a table"),
         ("{0},{0}\n", "more than one id"),
         ("{0:.4}\n", "at least its first 8"),
         ("00000000-0000\n", "line 1 of standard input: no workflow id"),
