@@ -83,14 +83,20 @@ class Ledger(Struct):
     def close(self, index: int, fate: Fate) -> None:
         """The effect no longer stands, nor do the parts that its undo stood for."""
         entry = self.entries[index]
-        covers = entry.covers
-        if entry.role == "step" and not entry.certain and fate == "undone":
-            covers = tuple(i for i in self.unresolved if self.entries[i].visit == entry.visit)
+        covers = entry.covers if entry.certain or fate == "undone" else ()
         for place in reversed((*covers, index)):
             if self.entries[place].is_open or (place == index and entry.fate != "superseded"):
                 self.amend(place, fate=fate)
         if entry.certain and not (entry.abandoned or entry.late or entry.role == "hook"):
             self.first_gone = index if self.first_gone is None else min(self.first_gone, index)
+
+    def cover_strays(self, index: int) -> None:
+        """A half-done group's blind undo stands for the parts that nothing else will undo, as
+        they are when it starts: a result that comes later may have landed after it."""
+        entry = self.entries[index]
+        if entry.role == "step" and not entry.certain:
+            strays = ((place, self.entries[place]) for place in self.unresolved)
+            entry.covers = tuple(i for i, e in strays if e.visit == entry.visit and not e.undo)
 
     def owe_from(self, floor: int) -> None:
         """Everything from `floor` up is to be undone."""

@@ -97,6 +97,8 @@ def retried(run: Run, event: ev.WorkflowRetried) -> None:
     if visit is None or run.step.is_wait or run.step.kind == "detach":
         run.visit = None
         return
+    if visit.doubt_entry is not None and not run.ledger.entries[visit.doubt_entry].is_open:
+        visit.doubt_entry = None  # What a person resolved does not cover the parts still to run.
     visit.again = sorted([*visit.again, *visit.failed])
     visit.failed, visit.error, visit.broken, visit.halted = {}, None, False, False
 

@@ -125,15 +125,11 @@ def halt_visit(run: Run) -> None:
         if (failed := run.remembered.get(number)) and failed.entry is not None:
             executions.strand(run, failed.entry)
     undo = run.step.undo
-    if undo and undo.if_uncertain and run.step.is_group and visit.cursor and not _doubted(run):
+    half_done = run.step.is_group and visit.cursor
+    if undo and undo.if_uncertain and half_done and visit.doubt_entry is None:
         entry = _whole_step_entry(run, visit, run.history.head)
         entry.certain, entry.fate, entry.note = False, "unresolved", "the group is half done"
         visit.doubt_entry = run.ledger.enter(entry)
-
-
-def _doubted(run: Run) -> bool:
-    place = run.visit.doubt_entry if run.visit else None
-    return place is not None and run.ledger.entries[place].is_open
 
 
 def step_skipped(run: Run, event: ev.StepSkipped) -> None:

@@ -28,6 +28,7 @@ def add_hook(run: Run, name: str, call: Call | None) -> None:
 def undo_started(run: Run, event: ev.CompensationStarted | ev.HookStarted) -> None:
     if run.undoing is None:
         entry = run.ledger.entries[event.entry]
+        run.ledger.cover_strays(event.entry)
         run.undoing = Execution(
             event.execution,
             "hook" if entry.role == "hook" else "undo",

@@ -145,3 +145,34 @@ def test_giving_up_on_a_missing_reducer_skips_no_undo(by_hand, calls):
     bench.engine.skip_compensation(bench.id)
     bench.finish_all()
     assert fates(bench.engine, bench.id) == [("x", "undone")]
+
+
+def test_a_half_done_groups_blind_undo_runs_once(memory, calls):
+    calls.errors["x:2"] = PermanentError()
+    workflow = items(calls, own_undo=False, concurrency=1).compensate_on_failure()
+    workflow = workflow.compensate_with(calls.undo("group"), if_uncertain=True)
+    run = settled(memory, workflow, {"items": [1, 2]})
+    memory.cancel_workflow(run)
+    memory.run_until_idle()
+    assert memory.rewind_workflow(run, "start").unresolved == []
+    assert [call.state for call in calls.seen["undo_group"]] == [{"items": [1, 2]}]
+    assert fates(memory, run) == [("x", "undone")] * 2
+
+
+def test_a_groups_blind_undo_does_not_replace_a_parts_own(memory, calls):
+    calls.errors["x:1"] = OSError()
+    workflow = items(calls, if_uncertain=True, max_attempts=1).compensate_on_failure()
+    settled(
+        memory, workflow.compensate_with(calls.undo("group"), if_uncertain=True), {"items": [1]}
+    )
+    assert calls.undos == ["group", "x:1"]
+
+
+def test_a_part_that_lands_during_its_groups_blind_undo_is_unresolved(by_hand, calls):
+    workflow = items(calls, own_undo=False, timeout=5, max_attempts=1).compensate_on_failure()
+    bench = by_hand(
+        workflow.compensate_with(calls.undo("group"), if_uncertain=True), {"items": [1]}
+    )
+    bench.advance(5)
+    bench.finish("x", "x/undo")
+    assert [effect.result for effect in bench.status.unresolved] == [10]

@@ -56,6 +56,20 @@ class Sagas(RuleBasedStateMachine):
             else:
                 self.end_waits()
 
+    @rule()
+    def with_no_more_faults_the_run_ends(self):
+        for _ in range(200):
+            status = self.bench.status
+            if status.status in ("completed", "failed", "cancelled"):
+                return
+            for run in self.runs:
+                self.engine.resume_workflow(run)
+                if self.engine.workflow_status(run).compensation == "blocked":
+                    self.engine.retry_compensation(run)
+            self.things_go_well(8)
+            self.the_log_tells_the_whole_truth()
+        raise AssertionError(f"stuck at {status}")
+
     @rule(seconds=st.sampled_from([2, 40, TIMEOUT + 1]))
     def time_passes(self, seconds):
         self.bench.advance(seconds)
@@ -151,10 +165,18 @@ class Sagas(RuleBasedStateMachine):
         if drive and drive.saga:
             assert drive.saga.run == fresh.run
         assert replica.run == fresh.run
+        if fresh.run.outcome in (None, "completed") and not fresh.run.parent:
+            self.check_state_rests_on_what_stands(fresh.run)
         # The replica goes on from a snapshot, so a lossy one shows now or after later events.
         journal = store.store.journal
         self.replicas[run] = snapshots.restore(fresh.id, snapshots.take(replica, journal), journal)
         assert self.replicas[run].run == fresh.run
+
+    def check_state_rests_on_what_stands(self, run):
+        for value in decode_state(run.history.state).values():
+            for key in value if isinstance(value, list) else [value]:
+                thing = isinstance(key, str) and self.world.things.get(key)
+                assert not (thing and thing.undone_by), f"{thing.name} ({key}) is gone"
 
     def check_event(self, run, event, replica):
         before = replica.run
@@ -167,7 +189,8 @@ class Sagas(RuleBasedStateMachine):
         if child := getattr(event, "child", None):
             self.runs += [] if child in self.runs else [child]
         if isinstance(event, ev.StepCompleted | ev.PartCompleted | ev.LateResultRecorded):
-            self.completed[run, event.execution] = event.originator_version
+            whole = before.visit and before.visit.id
+            self.completed[run, event.execution or whole] = event.originator_version
         replica.apply(event)
         if isinstance(event, ev.WorkflowStarted | ev.StepCompleted):
             step = event.step if event.step >= 0 else "start"
@@ -219,6 +242,11 @@ class Sagas(RuleBasedStateMachine):
         entries = [e for e in saga.run.ledger.entries if e.fate != "superseded"]
         steps = saga.run.plan.steps
         assert not saga.run.executions
+        if saga.run.plan.on_cancel:
+            log = [entry.event for entry in self.engine.workflow_timeline(run)]
+            skipped = [e for e in entries if e.role == "hook" and e.fate == "skipped"]
+            ran = {key for key in self.world.cancel_hooks if key.startswith(run)}
+            assert len(ran) <= log.count("workflow_cancelled") <= len(ran) + len(skipped)
         for key, thing in self.world.things.items():
             if thing.run != run or thing.undone_by:
                 continue
