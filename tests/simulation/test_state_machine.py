@@ -184,7 +184,8 @@ class Sagas(RuleBasedStateMachine):
             self.check_order(run, before, event.entry)
         if isinstance(event, ev.HookStarted) and before.undoing is None:
             assert not any(e.owed and e.is_undoable for e in before.ledger.entries)
-        if isinstance(event, ev.StepStarted) and before.visit is None:
+        is_new = isinstance(event, ev.StepStarted) and event.execution not in before.executions
+        if is_new and before.visit is None:
             assert not before.executions and not before.undoing and not before.paused
         if child := getattr(event, "child", None):
             self.runs += [] if child in self.runs else [child]
