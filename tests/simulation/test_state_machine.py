@@ -19,7 +19,8 @@ from tests.simulation.world import TIMEOUT, World, build, shapes
 from tests.support.by_hand import ByHand
 
 PICK = st.integers(0, 11)
-OUTCOMES = st.sampled_from(["ok", "ok", "ok", "refuse", "error", "lost reply"])
+OUTCOMES = st.sampled_from(["ok", "lost reply", "ok", "refuse", "error", "lost reply"])
+CALLS = st.lists(st.tuples(PICK, OUTCOMES), min_size=1, max_size=4)
 WHOM = st.just(0) | PICK
 
 
@@ -30,22 +31,26 @@ def pick(choices, number):
 class Sagas(RuleBasedStateMachine):
     bench = None
 
-    @initialize(shape=shapes())
-    def begin(self, shape):
+    @initialize(shape=shapes(), calls=CALLS)
+    def begin(self, shape, calls):
         self.world, self.frozen = World(), []
         self.bench = ByHand(build(shape, self.world))
         self.engine = self.bench.engine
         other = self.bench.worker.dispatch(Workflow("other").delay(30))
         self.runs = [str(self.bench.start({"items": [1, 2, 3], "pair": [1, 2], "other": other}))]
         self.replicas, self.completed, self.states = {}, {}, {}
+        self.handlers_return(calls)
 
     # What the world and the workers do
 
-    @precondition(lambda self: self.bench.runner.jobs)
-    @rule(which=PICK, outcome=OUTCOMES)
-    def a_handler_returns(self, which, outcome):
-        self.world.outcome = outcome
-        self.bench.runner.finish(pick(self.bench.runner.jobs, which))
+    @rule(calls=CALLS)
+    def handlers_return(self, calls):
+        for which, outcome in calls:
+            self.world.outcome = outcome
+            if self.bench.runner.jobs:
+                self.bench.runner.finish(pick(self.bench.runner.jobs, which))
+            else:
+                self.end_waits()
 
     @rule(count=st.integers(1, 8))
     def things_go_well(self, count):

@@ -16,6 +16,8 @@ class Thing:
 
     run: str
     name: str
+    snapshot: dict | None = None
+    """What the undo of a step outside a group must be given."""
     undone_by: set = field(default_factory=set)
 
 
@@ -32,7 +34,7 @@ class World:
         if not condition:  # Raising here would only fail an attempt.
             self.objections.append(objection)
 
-    def step(self, name):
+    def step(self, name, *, alone=False):
         def act(state, *item):
             now = context()
             if self.outcome == "refuse":
@@ -41,6 +43,8 @@ class World:
                 thing = self.things.setdefault(
                     now.idempotency_key, Thing(str(now.workflow_id), name)
                 )
+                if alone:
+                    thing.snapshot = state | {name: now.idempotency_key, "last": name}
                 self.require(thing.name == name, f"{name} ran under the key of {thing.name}")
             if self.outcome != "ok":
                 raise ConnectionError("no reply")
@@ -59,6 +63,8 @@ class World:
                 self.require(key in self.things, f"{name} was undone, and never done")
                 given = item[1] if item else state.get(name)
                 self.require(given == key, f"the undo of {name} ({key}) was given {given}")
+                expected = key in self.things and self.things[key].snapshot
+                self.require(state == (expected or state), f"the undo of {name} saw {state}")
             thing = self.things.get(key) if acts else self.things.setdefault(key, Thing("", name))
             if thing:
                 thing.undone_by.add(now.idempotency_key)
@@ -129,7 +135,7 @@ def _add(workflow, step, world, name):
 
     match step.kind:
         case "then":
-            return workflow.then(world.step(name), name=name, **tries)
+            return workflow.then(world.step(name, alone=True), name=name, **tries)
         case "parallel":
             branches = [
                 Step(
