@@ -96,15 +96,18 @@ def _is_strategy(state: Any) -> bool:
 
 
 def _irreversible(plan: Plan, names: Iterable[str]) -> frozenset[tuple[str, str]]:
-    """A point of no return is irreversible too. A group or a child stands for all within it."""
+    """So is a step with no undo from a point of no return on. A group or a child stands for
+    all within it."""
     names = list(names)
     found: set[tuple[str, str]] = set()
     whole: set[str] = set()
     for each in plans_in(plan):
+        past_pivot = False
         for step in each.steps:
+            past_pivot |= step.pivot
             named = {step.name, f"{each.name}:{step.name}"}.intersection(names)
-            if named or (step.pivot and not (step.undo or step.item_undo)):
-                calls = [step.call, *(branch.call for branch in step.branches)]
+            if named or (past_pivot and not (step.undo or step.item_undo or step.child)):
+                calls = [step.call, *(b.call for b in step.branches if named or not b.undo)]
                 found |= {(each.name, call.handler) for call in calls if call}
                 for child in plans_in(step.child) if step.child else ():
                     found |= {(child.name, call.handler) for _, call, _ in calls_in(child)}

@@ -208,7 +208,7 @@ class _Maker:
 
     def _branch(self, name: str, bare: bool) -> Step[Any]:
         handler, tries = self._handler(lambda state, key: {name: key})
-        uncertain = self.chance(3)
+        uncertain = not bare and self.chance(3)
         undo = None if bare else self._undo(uncertain)
         return Step(handler, name=name, compensate_with=undo, if_uncertain=uncertain, **tries)
 

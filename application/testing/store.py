@@ -25,6 +25,10 @@ class FaultyStore(SQLiteStore):
 
     def __init__(self) -> None:
         super().__init__(None)
+        # They only speed up the listing of many runs, and every commit would pay for them.
+        listing = "SELECT name FROM sqlite_master WHERE type = 'index' AND name LIKE '{prefix}by_%'"
+        for (name,) in self.query(listing):
+            self.execute(f"DROP INDEX {name}")
 
     def append(self, events: Sequence[tuple[Any, int, str, bytes]]) -> None:
         self._appended |= bool(events)
