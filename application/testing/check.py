@@ -16,6 +16,7 @@ from sagafold.testing.replacing import calls_in, find_handlers, plans_in
 from sagafold.testing.scenario import Outcome, Scenario, Subject
 from sagafold.testing.simulation import Simulation, quiet_log
 from sagafold.testing.verdicts import Judge, compare, tell
+from sagafold.testing.views import MISSING, Difference, differences
 
 MOST_FAULTS = 4
 _MOST_MISSES = 200
@@ -126,6 +127,14 @@ def _scripts(plan: Plan, signals: Mapping[str, Any]) -> Mapping[str, Any]:
     return signals
 
 
+def _require_same(what: str, found: Iterable[Difference]) -> None:
+    for difference in found:
+        raise InvalidArgument(
+            f"{what} different worlds: {difference}. reset() must clear all that the handlers "
+            "change, and observe() must leave out times and random values"
+        )
+
+
 class _Search:
     def __init__(self, simulation: Simulation, subject: Subject, strict: bool, seed: int) -> None:
         self._simulation, self._subject = simulation, subject
@@ -164,13 +173,13 @@ class _Search:
     def on(
         self, state: Any, scenarios: int, given: tuple[Fault, ...] | None, *, drawn: bool = False
     ) -> SagaViolation | None:
-        self._state = state
+        self._state, self._beginning = state, MISSING
         self.inputs += 1
         judge = Judge(self._play, strict=self._strict)
         if judge.violation(judge.clean):
             outcomes: Iterable[Outcome] = [judge.clean]
         elif given is None:
-            self._require_repeatable(judge.clean)
+            _require_same("two clean runs leave", compare(judge.clean, self._play(())))
             outcomes = self._explore(judge.clean, scenarios)
         else:
             outcomes = [self._play(given) if drawn else self._replay(given)]
@@ -195,6 +204,9 @@ class _Search:
     def _play(self, faults: Sequence[Fault]) -> Outcome:
         self.played += 1
         outcome = Scenario(self._simulation, self._subject, self._state, faults).play()
+        if self._beginning is MISSING:
+            self._beginning = outcome.before
+        _require_same("reset() leaves", differences(self._beginning, outcome.before))
         for attempt in outcome.attempts:
             if attempt.ran and (call := attempt.job.execution.call):
                 self._reached.add((attempt.workflow, call.handler))
@@ -207,13 +219,6 @@ class _Search:
             points = ", ".join(dict.fromkeys(option.at for option in outcome.options))
             raise InvalidArgument(f"{faults[0]!r} never applies; the points are: {points}")
         return outcome
-
-    def _require_repeatable(self, clean: Outcome) -> None:
-        if difference := next(iter(compare(clean, self._play(()))), None):
-            raise InvalidArgument(
-                f"two clean runs leave different worlds: {difference}. reset() must clear all "
-                "that the handlers change, and observe() must leave out times and random values"
-            )
 
     def _explore(self, clean: Outcome, scenarios: int) -> Iterator[Outcome]:
         """Every fault at every point, those points too that only another fault leads to.

@@ -20,8 +20,8 @@ WORDS = {
     "last": "{at} runs after the work that started beside it",
     "overlap": "{at} interleaves with the coroutines that started beside it",
     "silence": "no signal comes for {at}",
-    "cancel": "an operator cancels at {at}",
-    "rewind": "at {at}, an operator rewinds to {to}, with compensation",
+    "cancel": "an operator cancels {when}",
+    "rewind": "an operator rewinds to {to}, with compensation, {when}",
 }
 REPEATS = frozenset({"error", "lose_reply", "crash_before", "crash_after"})
 """They only make a handler run again under its key."""
@@ -42,7 +42,8 @@ class Fault(NamedTuple):
 
     def __str__(self) -> str:
         target = "the start" if self.to == "start" else f"just after step {self.to}"
-        return WORDS[self.kind].format(at=self.at, to=target)
+        when = "once it has ended" if self.at == END_POINT else f"during {self.at}"
+        return WORDS[self.kind].format(at=self.at, to=target, when=when)
 
 
 def read_faults(given: Iterable[Any]) -> tuple[Fault, ...]:

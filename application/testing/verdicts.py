@@ -99,6 +99,10 @@ class Judge:
                     "in a clean run.",
                     *_hints(outcome),
                 ]
+        only_crashes = all(fault.kind.startswith("crash") for fault in outcome.faults)
+        alone = not _is_concurrent(self.clean)
+        if only_crashes and alone and saga.error and not self.clean.runs[0].error:
+            return [f"A crash alone made the workflow fail: {saga.error}", *_hints(outcome)]
         return []
 
     def _has_run(self, attempt: Attempt, outcome: Outcome) -> bool:
@@ -114,14 +118,14 @@ def compare(reference: Outcome, outcome: Outcome) -> list[Difference]:
     if reference.after == outcome.after:
         return []
     # Only a step that ran under a new key, or in another order, can rightly get another number.
-    anew = any(fault.kind not in REPEATS for fault in outcome.faults) or _is_concurrent(reference)
-    theirs, ours = (Names(each.attempts, numbers=anew) for each in (reference, outcome))
+    anew = any(fault.kind not in REPEATS for fault in outcome.faults)
+    numbers = anew or _is_concurrent(reference)
+    theirs, ours = (Names(each.attempts, numbers=numbers) for each in (reference, outcome))
 
     def alike(expected: Any, found: Any) -> bool:
         return bool(theirs.of(expected) & ours.of(found))
 
-    repeated = any(f.kind not in REPEATS for f in outcome.faults)
-    lasting = reference.lasting + outcome.lasting if repeated else []
+    lasting = reference.lasting + outcome.lasting if anew else []
     found = differences(reference.after, outcome.after, alike)
     return [difference for difference in found if not is_explained(difference, lasting)]
 
@@ -193,7 +197,7 @@ def _hints(outcome: Outcome) -> Iterator[str]:
     done = [attempt for attempt in outcome.attempts if _succeeded(attempt, outcome)]
     keys = [attempt.key for attempt in outcome.attempts if attempt.ran]
     for label in dict.fromkeys(a.label for a in done if keys.count(a.key) > 1):
-        yield f"{label} ran more than once under one idempotency key. It must bear that."
+        yield f"{label} ran more than once under one idempotency key, so it has to be idempotent."
     bare: dict[str, None] = {}
     for run in outcome.runs:
         for entry in run.ledger.entries:

@@ -36,7 +36,8 @@ class Difference(NamedTuple):
 
 
 def freeze(view: Any) -> Any:
-    """A copy that later changes to the world do not reach. Records become dicts."""
+    """A copy that later changes to the world do not reach. Records become dicts, as do objects
+    that `==` cannot compare."""
     if type(view) in _ATOMS:
         return view
     if isinstance(view, Counter):
@@ -54,7 +55,8 @@ def freeze(view: Any) -> Any:
     if dataclasses.is_dataclass(view):
         fields = dataclasses.fields(view)
         return {f.name: freeze(getattr(view, f.name)) for f in fields if f.compare}
-    return copy.deepcopy(view)
+    copied = copy.deepcopy(view)
+    return freeze(vars(view)) if copied != view and hasattr(view, "__dict__") else copied
 
 
 class Names:

@@ -64,12 +64,27 @@ def test_a_count_is_not_mistaken_for_an_id_with_the_same_value():
         check(workflow, reset=rows.clear, observe=lambda: len(rows))
 
 
-def test_observe_may_return_the_live_objects():
-    @dataclass
-    class Shop:
-        orders: set = field(default_factory=set)
+def test_a_rerun_that_returns_too_little_is_found_though_no_handler_raises():
+    def plan(state):
+        repeated = context().idempotency_key in world.by_key
+        return None if repeated else world.once(lambda: {"legs": ["a"]})
 
-    shop = Shop()
+    with pytest.raises(SagaViolation, match="A crash alone made the workflow fail"):
+        check(saga().then(plan).for_each("legs", book, compensate_item=unbook))
+
+
+@dataclass
+class Shop:
+    orders: set = field(default_factory=set)
+
+
+class PlainShop:
+    def __init__(self):
+        self.orders = set()
+
+
+@pytest.mark.parametrize("shop", [Shop(), PlainShop()])
+def test_observe_may_return_the_live_objects(shop):
     workflow = saga().then(lambda state: shop.orders.add(1), name="order")
     with pytest.raises(SagaViolation, match=r"world\['orders'\] should be set\(\), but is \{1\}"):
         check(workflow, reset=shop.orders.clear, observe=lambda: shop)
@@ -163,11 +178,13 @@ def test_the_injected_failures_stay_out_of_the_log(caplog):
         ({"irreversible": ["create_usr"]}, "no handler is named 'create_usr'"),
         ({"replay": [("explode", "create_user")]}, "'explode' is not a fault"),
         ({"signals": {"go": None}, "replay": [("fail", "usr")]}, "never applies"),
-        ({"signals": {"go": None}, "reset": world.by_key.clear}, "two clean runs"),
+        ({"signals": {"go": None}, "reset": lambda: world.by_key.clear()}, r"reset\(\) leaves"),
+        ({"signals": {"go": None}, "reset": lambda: world.records.clear()}, "two clean runs"),
         ({"observe": {}}, "must be functions"),
         ({"scenarios": 0}, "at least 1"),
     ],
 )
 def test_a_mistake_in_the_call_is_named(options, says):
+    world.reset()
     with pytest.raises(InvalidArgument, match=says):
         check(saga("user").wait_for_signal("go"), **options)

@@ -102,7 +102,8 @@ def test_time_is_skipped_from_timer_to_timer_across_children(sagafold_engine, sa
 def test_given_when_then_runs_none_of_the_handlers():
     past = given(saga("user", "plan"), {}, Completed("create_user", {"user_id": "u"}))
     status = past.when(Failed("create_plan")).then(
-        "step_failed", events.WorkflowFailed(error="PermanentError: create_plan failed", unwind=True),
+        "step_failed",
+        events.WorkflowFailed(error="PermanentError: create_plan failed", unwind=True),
         "compensation_started",
     )
     assert (status.state, status.pending_compensations) == ({"user_id": "u"}, ["create_user"])

@@ -64,7 +64,9 @@ ACCOUNT = saga("user", "plan")
 @settings(max_examples=20)
 @given(strategies.fault_plans(ACCOUNT, reset=world.reset))
 def test_a_drawn_fault_plan_can_be_replayed(faults):
-    assert check_saga(ACCOUNT, reset=world.reset, observe=world.observe, replay=faults).scenarios > 1
+    assert (
+        check_saga(ACCOUNT, reset=world.reset, observe=world.observe, replay=faults).scenarios > 1
+    )
 
 
 def run_machine(chosen, **more):
