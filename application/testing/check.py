@@ -14,6 +14,7 @@ from sagafold.domain.errors import InvalidArgument
 from sagafold.testing.faults import END_POINT, Fault, read_faults
 from sagafold.testing.replacing import calls_in, find_handlers, plans_in
 from sagafold.testing.scenario import Outcome, Scenario, Subject
+from sagafold.testing.scripts import scripts_for
 from sagafold.testing.simulation import Simulation, quiet_log
 from sagafold.testing.verdicts import Judge, compare, tell
 from sagafold.testing.views import MISSING, Difference, differences
@@ -49,6 +50,7 @@ def check_saga(
     observe: Callable[[], Any],
     invariants: Iterable[Callable[[Any], object]] = (),
     signals: Mapping[str, Any] | None = None,
+    awaited: Mapping[Any, Mapping[str, Any]] | None = None,
     irreversible: Iterable[str] = (),
     strict: bool = False,
     scenarios: int = 1000,
@@ -62,8 +64,9 @@ def check_saga(
     `state` is an input, or a Hypothesis strategy from which `inputs` are drawn. `reset()` clears
     the fake world, and `observe()` returns a view of it that `==` can compare. Each invariant
     gets that view after every handler. `signals` gives each awaited signal's payload, a function
-    of the state that returns it, or an `InTurn`. `irreversible` names the steps whose effects
-    are meant to stay. `strict` also counts an effect whose outcome the engine could not learn.
+    of the state that returns it, or an `InTurn`. `awaited` gives the final state of each
+    workflow that it waits for by id. `irreversible` names the steps whose effects are meant to
+    stay. `strict` also counts an effect whose outcome the engine could not learn.
 
     Every fault is tried at every point, and then random mixes until there have been `scenarios`.
     """
@@ -78,7 +81,8 @@ def check_saga(
     if not all(map(callable, (reset, observe, *checks))):
         raise InvalidArgument("reset, observe and each invariant must be functions")
     lasting = _irreversible(plan, [irreversible] if isinstance(irreversible, str) else irreversible)
-    subject = Subject(workflow, reset, observe, checks, _scripts(plan, signals or {}), lasting)
+    scripts = scripts_for(plan, signals)
+    subject = Subject(workflow, reset, observe, checks, scripts, lasting, awaited or {})
     faults = None if replay is None else read_faults(replay)
     with quiet_log(), Simulation([workflow]) as simulation:
         search = _Search(simulation, subject, strict, seed)
@@ -114,17 +118,6 @@ def _irreversible(plan: Plan, names: Iterable[str]) -> frozenset[tuple[str, str]
                     found |= {(child.name, call.handler) for _, call, _ in calls_in(child)}
                 whole |= named
     return frozenset(found.union(*(find_handlers([plan], n) for n in names if n not in whole)))
-
-
-def _scripts(plan: Plan, signals: Mapping[str, Any]) -> Mapping[str, Any]:
-    awaited = [name for each in plans_in(plan) for step in each.steps for name in step.signals]
-    if not isinstance(signals, Mapping):
-        raise InvalidArgument(f"signals maps names to payloads; got {signals!r:.80}")
-    for name in signals:
-        if name not in awaited:
-            known = ", ".join(awaited) or "none"
-            raise InvalidArgument(f"nothing waits for the signal {name!r:.80}; awaited: {known}")
-    return signals
 
 
 def _require_same(what: str, found: Iterable[Difference]) -> None:

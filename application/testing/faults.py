@@ -20,13 +20,14 @@ WORDS = {
     "last": "{at} runs after the work that started beside it",
     "overlap": "{at} interleaves with the coroutines that started beside it",
     "silence": "no signal comes for {at}",
+    "reject": "the answer to {at} is a rejection",
     "cancel": "an operator cancels {when}",
     "rewind": "an operator rewinds to {to}, with compensation, {when}",
 }
 REPEATS = frozenset({"error", "lose_reply", "crash_before", "crash_after"})
 """They only make a handler run again under its key."""
-CHOICES = frozenset({"fail", "first", "last", "silence"})
-"""They can rightly lead a run to another result: other winners, or a wait that times out."""
+CHOICES = frozenset({"fail", "first", "last", "silence", "reject"})
+"""They can rightly lead a run to another result: other winners, a timeout or a rejection."""
 
 
 class Fault(NamedTuple):

@@ -13,6 +13,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 from sagafold.domain.definition.builder import Workflow
 from sagafold.testing.leaks import leaks_of
 from sagafold.testing.moves import COMMANDS, MISHAPS, ORDINARY, Moves
+from sagafold.testing.scripts import scripts_for
 from sagafold.testing.simulation import Simulation, quiet_log
 from sagafold.testing.views import differences, freeze
 
@@ -34,6 +35,7 @@ class SagaMachine(RuleBasedStateMachine):
 
     def __init__(self) -> None:
         super().__init__()
+        self._scripts = scripts_for(self.workflow.definition.plan, self.signals)
         self._resources = ExitStack()
         self._resources.enter_context(quiet_log())
         self.simulation = self._resources.enter_context(Simulation(workers=self.workers))
@@ -50,7 +52,7 @@ class SagaMachine(RuleBasedStateMachine):
     def at_rest(self) -> None:
         """Called at the end of each example. This one unwinds every run, and requires the
         world to be as it began unless the engine lists an effect whose outcome is unknown."""
-        simulation, moves = self.simulation, Moves(self.simulation, Random(0), self.signals)
+        simulation, moves = self.simulation, Moves(self.simulation, Random(0), self._scripts)
         moves.finish()
         for run in simulation.runs():
             if run.parent is None:
@@ -75,7 +77,7 @@ class SagaMachine(RuleBasedStateMachine):
 
     @rule(random=st.randoms(use_true_random=False))
     def move(self, random: Random) -> None:
-        for done in Moves(self.simulation, random, self.signals).wander(1, self.moves):
+        for done in Moves(self.simulation, random, self._scripts).wander(1, self.moves):
             note(f"# {done}")
 
     def teardown(self) -> None:

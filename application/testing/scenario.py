@@ -23,6 +23,7 @@ from sagafold.testing.views import Difference, differences, freeze
 from sagafold.testing.workers import Attempt
 
 _OPERATOR = "operator"
+_STAND_IN = Workflow("stand-in")
 _MOST_MOVES = 200_000
 
 
@@ -37,6 +38,8 @@ class Subject:
     signals: Mapping[str, Any]
     irreversible: frozenset[tuple[str, str]]
     """By workflow and handler."""
+    awaited: Mapping[Any, Any] = field(default_factory=dict)
+    """The final states of workflows that it waits for and does not start, by id."""
 
 
 @dataclass
@@ -84,6 +87,8 @@ class Scenario:
         subject.reset()
         outcome.before = self._look()
         self._id = sim.dispatch(subject.workflow, self._state)
+        for workflow_id, final_state in subject.awaited.items():
+            sim.dispatch(_STAND_IN, final_state, workflow_id=workflow_id)
         for _ in range(_MOST_MOVES):
             ready, self._runs = sim.poll(), None
             if ready:
@@ -277,8 +282,12 @@ class Scenario:
                         return True
                     scripted = [name for name in run.step.signals if name in self._subject.signals]
                     timed = run.visit.until is not None or self._all_runs()[0].deadline_at
-                    if scripted and timed and self._offer(point, "silence"):
+                    kinds = ["silence"] * bool(scripted and timed) + ["reject"] * run.step.approval
+                    if kind := self._offer(point, *kinds):
                         self._handled.update((*visit, name) for name in scripted)
+                    if kind == "reject":
+                        self._sim.engine.reject(run.id, run.step.signals[0], actor=_OPERATOR)
+                        return True
                 if self._send_signal(run, visit):
                     return True
         return False
@@ -304,8 +313,8 @@ class Scenario:
             return True
         if blocked:
             return False
+        self._require_scripts()
         if saga.outcome is None:
-            self._require_scripts()
             return False
         if saga.outcome == "failed" and not saga.unwound:
             if not self._retries and self._command(Fault("cancel", END_POINT)):
@@ -321,13 +330,19 @@ class Scenario:
         return self._offer_commands(END_POINT)
 
     def _require_scripts(self) -> None:
+        known = {run.id for run in self._all_runs()}
         for run in self._all_runs():
-            names = run.step.signals if run.outcome is None and run.visit else ()
+            for target in set(run.visit.targets if run.visit else ()) - known:
+                raise InvalidArgument(
+                    f"{run.plan.name!r} waits for the workflow {target}, which it did not start; "
+                    f"give check_saga awaited={{{target!r}: its final state}}"
+                )
+            stuck = run.outcome is None and self._all_runs()[0].outcome is None
+            names = run.step.signals if stuck and run.visit else ()
             if missing := [name for name in names if name not in self._subject.signals]:
-                payload = "{'approved': True}" if run.step.approval else "payload"
                 raise InvalidArgument(
                     f"{run.plan.name!r} waits for the signal {missing[0]!r}, which nothing sends; "
-                    f"give check_saga signals={{{missing[0]!r}: {payload}}}"
+                    f"give check_saga signals={{{missing[0]!r}: payload}}"
                 )
 
 

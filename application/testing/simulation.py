@@ -13,6 +13,7 @@ from typing import Any, Literal, Self, Unpack, get_args
 from uuid import UUID
 
 from sagafold.api.arguments import DispatchOptions
+from sagafold.api.core import WorkflowId, run_id_of
 from sagafold.api.running import Input
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.decide.results import Report
@@ -84,6 +85,7 @@ class Simulation:
         self.pending: list[Attempt] = []
         """Attempts that have started, and whose results their workers do not have yet."""
         self._ids = 0
+        self._chosen_id: UUID | None = None
         self.engine = self._open_engine(_no_work)
         """For commands and reading. It is another process than the workers, and never crashes."""
         self.engine._runs.listeners.append(lambda done: self._committed(None, done))
@@ -113,10 +115,16 @@ class Simulation:
                 self._workflows = [*(w for w in self._workflows if w is not workflow), workflow]
 
     def dispatch(
-        self, workflow: Workflow[Any] | str, state: Input = None, **options: Unpack[DispatchOptions]
+        self,
+        workflow: Workflow[Any] | str,
+        state: Input = None,
+        *,
+        workflow_id: WorkflowId | None = None,
+        **options: Unpack[DispatchOptions],
     ) -> UUID:
         if not isinstance(workflow, str):
             self.register(workflow)
+        self._chosen_id = None if workflow_id is None else UUID(run_id_of(workflow_id))
         return self.engine.dispatch(workflow, state, **options)
 
     # Moving
@@ -330,8 +338,9 @@ class Simulation:
         return VirtualLoop()
 
     def _new_id(self) -> UUID:
+        chosen, self._chosen_id = self._chosen_id, None
         self._ids += 1
-        return UUID(int=self._ids << 96 | self._ids, version=4)
+        return chosen or UUID(int=self._ids << 96 | self._ids, version=4)
 
     def _open_engine(self, runner: Callable[[Worker], Runner]) -> Engine:
         engine = Engine(

@@ -14,6 +14,7 @@ from sagafold.testing.faults import Fault
 from sagafold.testing.generating import RandomSaga, random_saga
 from sagafold.testing.moves import ALL_MOVES, Moves
 from sagafold.testing.scenario import Scenario, Subject
+from sagafold.testing.scripts import scripts_for
 from sagafold.testing.simulation import Simulation, quiet_log
 
 _KEYS = st.text(max_size=8).filter(lambda key: key != NEXT_STEP)
@@ -58,7 +59,8 @@ def fault_plans(
     max_faults: int = 3,
 ) -> list[Fault]:
     """Faults that all strike, for `check_saga(replay=...)`. Drawing one runs the handlers."""
-    subject = Subject(workflow, reset, lambda: None, (), signals or {}, frozenset())
+    scripts = scripts_for(workflow.definition.plan, signals)
+    subject = Subject(workflow, reset, lambda: None, (), scripts, frozenset())
     faults: list[Fault] = []
     with quiet_log(), Simulation([workflow]) as simulation:
         outcome = Scenario(simulation, subject, state, faults).play()

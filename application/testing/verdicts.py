@@ -154,7 +154,12 @@ def _is_refusal(attempt: Attempt) -> bool:
 
 
 def _failed_waiting(run: Run) -> bool:
-    return bool(run.error and run.visit and run.step.is_wait)
+    """On a rejection, a timeout, or the failure of a workflow that it waited for."""
+    if not (run.error and run.visit and run.step.is_wait):
+        return False
+    limits = (run.visit.until if run.step.kind != "delay" else None, run.deadline_at)
+    timed_out = any(at is not None and at <= (run.failed_at or 0) for at in limits)
+    return timed_out or run.step.approval or run.step.kind == "workflows"
 
 
 def _doubts(outcome: Outcome, besides: Attempt | None = None) -> Iterator[Entry]:
@@ -170,7 +175,7 @@ def _doubts(outcome: Outcome, besides: Attempt | None = None) -> Iterator[Entry]
 
 
 def _choices(outcome: Outcome) -> list[tuple[str, ...]]:
-    """Who won each quorum, and which waits timed out, on the paths that count."""
+    """Who won each quorum, and which waits timed out or were rejected, on the paths that count."""
     found: list[tuple[str, ...]] = []
     for run in outcome.runs:
         plan, path = run.plan, [mark for _, mark in run.history.path()]
@@ -181,6 +186,9 @@ def _choices(outcome: Outcome) -> list[tuple[str, ...]]:
                 found += [(plan.name, entry.name, str(entry.part))] * entry.certain
         done = {mark.step for mark in path}
         for index, step in enumerate(plan.steps):
+            if step.on_reject:
+                rejections = sum(mark.step == index and mark.jump is not None for mark in path)
+                found += [(plan.name, step.name, "rejected")] * rejections
             if step.on_timeout:
                 found += [(plan.name, step.name)] * sum(mark.step == index for mark in path)
                 found += [(plan.name, step.name, "missed")] * (index not in done)

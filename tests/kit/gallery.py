@@ -298,6 +298,16 @@ def a_missing_undo_on_the_path_that_only_a_timeout_takes(bug):
     return workflow if bug else workflow.compensate_with(deletes("escalation"))
 
 
+@exhibit("is a rejection")
+def a_notice_of_rejection_that_is_not_idempotent(bug):
+    def notify(state):
+        return {"notice_id": (world.insert if bug else world.create)("notice")}
+
+    workflow = saga("claim").wait_for_approval(on_reject="notify")
+    workflow = workflow.then(lambda state: {"_next_step": END}, name="approved")
+    return workflow.then(notify).compensate_with(deletes("notice"))
+
+
 @exhibit("is 'draft'", signals={"review": InTurn({"ok": False}, {"ok": True})})
 def a_loop_whose_undo_always_removes_the_first_pass(bug):
     def write(state):

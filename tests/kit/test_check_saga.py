@@ -7,6 +7,7 @@ from uuid import uuid4
 
 import pytest
 from hypothesis import strategies as st
+from pydantic import BaseModel
 
 from sagafold import InvalidArgument, PermanentError, Step, Workflow, context
 from sagafold.testing import SagaViolation, check_saga, random_saga
@@ -158,6 +159,22 @@ def test_a_signals_payload_may_depend_on_the_state():
     check(workflow, signals={"paid": lambda state: {"id": state["order_id"]}})
     with pytest.raises(SagaViolation, match="never ends: it is waiting_for_signal at paid"):
         check(workflow, signals={"paid": {"id": "another"}})
+
+
+def test_a_workflow_that_it_waits_for_by_id_gets_a_stand_in():
+    other = uuid4()
+    workflow = extend(saga("order").wait_for_workflow("payment", result_key="paid"), "shipment")
+    with pytest.raises(InvalidArgument, match=f"give check_saga awaited={{'{other}'"):
+        check(workflow, {"payment": other})
+    assert check(workflow, {"payment": other}, awaited={other: {"amount": 5}}).never_ran == []
+
+
+def test_a_payload_that_breaks_its_wait_is_no_failure_on_purpose():
+    class Order(BaseModel):
+        count: int = 0
+
+    with pytest.raises(SagaViolation, match="fails by itself"):
+        check(Workflow("w", Order).wait_for_signal("go"), {}, signals={"go": {"count": "many"}})
 
 
 def test_a_strategy_gives_several_inputs():
