@@ -280,10 +280,14 @@ class ExecutionDropped(AttemptFailed):
 
 @event
 class LateResultRecorded(AttemptEnded):
-    """A result that the state has no use for. `awaited` if it also ends its execution."""
+    """A result that the state has no use for. `awaited` if it also ends its execution.
+
+    With an `error` there is no result: the attempt outlived its blind undo, and ended in doubt.
+    """
 
     result: str = ""
     awaited: bool = False
+    error: str | None = None
 
 
 @event

@@ -45,7 +45,11 @@ def record(saga: WorkflowAggregate, report: Report, now: int) -> bool:
         if execution.timeout_at is None or report.at < execution.timeout_at:
             return _record_on_time(saga, execution, report, now)
         record_timeout(saga, now, execution)
-    if report.error is not None or run.inert:
+    if run.inert:
+        return False
+    if report.error is not None:
+        if execution and report.cause != "permanent" and _outlived_its_undo(run, execution):
+            _record_late(saga, execution, report, now, awaited=False)
         return False
     if report.entry is not None:
         # An undo that was given up on has finished after all.
@@ -55,6 +59,16 @@ def record(saga: WorkflowAggregate, report: Report, now: int) -> bool:
     if execution and not report.saved and execution.result != report.result.encode():
         _record_late(saga, execution, report, now, awaited=False)
     return False
+
+
+def _outlived_its_undo(run: Run, execution: Execution) -> bool:
+    """Whether a blind undo began while this attempt ran, and so may have missed its effect."""
+    if execution is run.undoing or execution.entry is None:
+        return False
+    place, entries = execution.entry, run.ledger.entries
+    begun = run.undoing.entry if run.undoing else None
+    under_way = begun is not None and (place == begun or place in entries[begun].covers)
+    return not entries[place].certain and (under_way or entries[place].fate == "undone")
 
 
 def _record_on_time(
@@ -122,6 +136,7 @@ def _record_late(
         execution=execution.id,
         result=report.result,
         awaited=awaited,
+        error=report.error,
         cost=report.cost,
         saved=report.saved,
     )

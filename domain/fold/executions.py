@@ -94,14 +94,18 @@ def fail(run: Run, execution: Execution, event: ev.AttemptFailed) -> None:
         slot = run.slot(execution.base, execution.step, execution.name, execution.part)
         run.unknown[slot] = execution.id
         if execution.entry is None and (execution.guarded or execution.cut_off):
-            undo = execution.undo if execution.undo and execution.undo.if_uncertain else None
-            enter(run, execution, undo=undo, certain=False, fate="unresolved", note=event.error)
+            _enter_doubt(run, execution, event.error)
     if execution.entry is not None and not _may_count(run, execution):
         strand(run, execution.entry)
     if run.visit and run.is_current(execution):
         run.visit.failed[execution.part] = execution.id
         if run.visit.error is None and event.cause != "dropped":
             run.visit.error = event.error
+
+
+def _enter_doubt(run: Run, execution: Execution, error: str) -> None:
+    undo = execution.undo if execution.undo and execution.undo.if_uncertain else None
+    enter(run, execution, undo=undo, certain=False, fate="unresolved", note=error)
 
 
 def enter(run: Run, execution: Execution, **changes: Any) -> int:
@@ -162,6 +166,11 @@ def late_result(run: Run, event: ev.LateResultRecorded) -> None:
     execution = run.find(event.execution)
     assert execution
     run.cost += event.cost
+    if event.error is not None:
+        assert execution.entry is not None
+        run.ledger.amend(execution.entry, fate="superseded")
+        _enter_doubt(run, execution, event.error)
+        return
     if event.awaited:
         end(run, execution)
     place = record_result(run, execution, event.result.encode(), late=True, saved=event.saved)

@@ -4,7 +4,7 @@ from itertools import count
 
 import pytest
 
-from sagafold import Workflow
+from sagafold import PermanentError, Workflow
 from tests.behaviour.calls import fates
 
 
@@ -43,6 +43,21 @@ def test_a_result_that_lands_during_its_blind_undo_is_undone_and_listed_once(by_
     bench.finish("slow", "slow/undo")
     bench.finish_all()
     assert [call.state.get("charge") for call in calls.seen["undo_slow"]] == [None, 7]
+    assert fates(bench.engine, bench.id) == [("a", "undone"), ("slow", "undone")]
+
+
+@pytest.mark.parametrize("during", [True, False], ids=["during the undo", "after it"])
+@pytest.mark.parametrize(("error", "undos"), [(OSError(), 2), (PermanentError(), 1)])
+def test_a_blind_undo_is_repeated_if_the_attempt_outlives_it_in_doubt(
+    by_hand, calls, error, undos, during
+):
+    calls.errors["slow"] = error
+    bench = by_hand(slow(calls, None, if_uncertain=True).compensate_on_failure())
+    bench.finish("a")
+    bench.advance(5)
+    bench.finish(*(["slow", "slow/undo"] if during else ["slow/undo", "slow"]))
+    bench.finish_all()
+    assert (calls.undos.count("slow"), bench.status.compensation) == (undos, "done")
     assert fates(bench.engine, bench.id) == [("a", "undone"), ("slow", "undone")]
 
 

@@ -3,7 +3,9 @@
 import sqlite3
 from contextlib import closing
 
-from sagafold import Workflow
+import pytest
+
+from sagafold import SnapshotNotFound, Workflow
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.state import decode_state
 from tests.behaviour.calls import after_work, settled
@@ -81,3 +83,31 @@ def test_a_run_keeps_its_shape_and_takes_a_fixed_handler_at_once(durable_url, op
     assert status.missing_handlers == ["old"]
     second.register(fixed.then(calls.handler("old")))
     assert (after_work(second, run).status, calls.order) == ("completed", ["old", "old"])
+
+
+def test_every_table_beside_the_log_can_be_dropped(open_engine, sqlite_url, calls):
+    workflow = calls.saga("a").wait_for_signal("go").then(calls.handler("b"))
+    with open_engine(sqlite_url) as engine:
+        run = settled(engine, workflow)
+        engine.signal(run, "go")
+        listed = list(engine.list_workflows())
+    with closing(sqlite3.connect(sqlite_url.removeprefix("sqlite:///"))) as database:
+        query = "SELECT name FROM sqlite_master WHERE type = 'table' AND name LIKE 'sagafold%'"
+        tables = [name for (name,) in database.execute(query)]
+        database.executescript("".join(f"DROP TABLE {name};" for name in tables))
+    assert tables
+    engine = open_engine(sqlite_url, [workflow])
+    engine.rebuild()
+    assert list(engine.list_workflows()) == listed
+    assert (after_work(engine, run).status, calls.order) == ("completed", ["a", "b"])
+
+
+def test_a_pruned_run_keeps_its_dispatch_key_and_cannot_be_rewound(engine, calls, clock):
+    workflow = calls.saga("a")
+    run = settled(engine, workflow, idempotency_key="order-1")
+    clock.advance(days=2)
+    engine.prune(older_than=86_400)
+    assert (settled(engine, workflow, idempotency_key="order-1"), calls.order) == (run, ["a"])
+    for go_back in (engine.rewind_workflow, engine.fork_workflow, engine.workflow_state_at):
+        with pytest.raises(SnapshotNotFound, match="pruned"):
+            go_back(run, "start")

@@ -194,7 +194,9 @@ class Sagas(RuleBasedStateMachine):
             assert not before.executions and not before.undoing and not before.paused
         if child := getattr(event, "child", None):
             self.runs += [] if child in self.runs else [child]
-        if isinstance(event, ev.StepCompleted | ev.PartCompleted | ev.LateResultRecorded):
+        if isinstance(event, ev.LateResultRecorded) and event.error is None:
+            self.completed.setdefault((run, event.execution), event.originator_version)
+        if isinstance(event, ev.StepCompleted | ev.PartCompleted):
             whole = before.visit and before.visit.id
             self.completed[run, event.execution or whole] = event.originator_version
         replica.apply(event)

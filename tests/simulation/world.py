@@ -1,5 +1,6 @@
 """A fake outside world that objects to wrong undos, and random workflows that act on it."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 from hypothesis import strategies as st
@@ -26,6 +27,7 @@ class World:
 
     def __init__(self):
         self.things = {}
+        self.attempts = Counter()
         self.outcome = "ok"
         self.objections = []
         self.cancel_hooks = set()
@@ -37,6 +39,7 @@ class World:
     def step(self, name, *, alone=False):
         def act(state, *item):
             now = context()
+            self.attempts[now.idempotency_key] += 1
             if self.outcome == "refuse":
                 raise PermanentError("refused")
             if self.outcome != "error":
@@ -68,8 +71,8 @@ class World:
             thing = self.things.get(key) if acts else self.things.setdefault(key, Thing("", name))
             if thing:
                 thing.undone_by.add(now.idempotency_key)
-                # An undo on the input may precede the late result, which is then undone as well.
-                allowed = 2 if if_uncertain else 1
+                # A blind undo is repeated for each attempt that outlives it.
+                allowed = 1 + if_uncertain * max(self.attempts[key], 1)
                 self.require(len(thing.undone_by) <= allowed, f"{name} ({key}) was undone twice")
             if self.outcome != "ok":
                 raise ConnectionError("no reply")
