@@ -1,9 +1,8 @@
 """How quickly `check_saga` checks a five-step saga, on default settings.
 
-uv run python benchmarks/check_saga.py [--repeats N]
+uv run python -m benchmarks.check_saga
 """
 
-import argparse
 import statistics
 import time
 from typing import Any
@@ -41,10 +40,9 @@ def check(workflow: Workflow[Any]) -> tuple[int, float, float]:
     return checked.scenarios, time.perf_counter() - began, time.process_time() - cpu
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=5)
-    repeats = parser.parse_args().repeats
+def main(stores: object = None, quick: bool = False) -> None:
+    """It runs in memory, so it has no use for the other suites' stores."""
+    repeats = 1 if quick else 5
     try:
         check(saga(last_undo=lambda state: None))
     except AssertionError:
