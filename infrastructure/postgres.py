@@ -16,6 +16,7 @@ from psycopg.sql import Identifier
 
 from sagafold.domain.errors import StoreError, StoreUnavailable
 from sagafold.infrastructure import postgres_connections as connections
+from sagafold.infrastructure.forks import Forks, opened_before_fork
 from sagafold.infrastructure.journal import Journal
 from sagafold.infrastructure.postgres_connections import WAIT_SECONDS, Connect, Connection
 from sagafold.infrastructure.row_statements import ROW_STATEMENTS, row_change
@@ -125,7 +126,7 @@ class PostgresStore(Store):
         self._idle: list[Connection] = []
         self._permits = threading.BoundedSemaphore(_MOST_CONNECTIONS)
         self._current = _Current()
-        self._closed = False
+        self._closed, self._forks = False, Forks.count
         self._definition = self._write_function()
         # Named for its text, so that workers of two releases each call their own.
         self._function = f"{prefix}write_{zlib.crc32(self._definition.encode()):08x}"
@@ -201,6 +202,8 @@ class PostgresStore(Store):
     def _borrow(self) -> Connection:
         if self._closed:
             raise StoreError(f"{self.description} is closed")
+        if self._forks != Forks.count:
+            raise opened_before_fork(self.description)
         if not self._permits.acquire(timeout=2 * WAIT_SECONDS):
             raise StoreUnavailable(f"{self.description} is unavailable: every connection is busy")
         try:
@@ -287,7 +290,8 @@ class PostgresStore(Store):
 
     def close(self) -> None:
         self._closed = True
-        self._close_idle()
+        if self._forks == Forks.count:
+            self._close_idle()
 
     def listen(self, callback: Callable[[], None]) -> Callable[[], None]:
         return connections.listen(self._connect, self._channel, self._token, callback)

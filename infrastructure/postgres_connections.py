@@ -22,6 +22,7 @@ _DEFAULTS: dict[str, Any] = {
     "keepalives_idle": 30,
     "keepalives_interval": 10,
     "keepalives_count": 3,
+    "tcp_user_timeout": 60_000,  # Keepalives say nothing while sent data awaits its answer.
     "fallback_application_name": "sagafold",
     "client_encoding": "UTF8",
 }
@@ -37,10 +38,11 @@ SET jit = off;
 SELECT set_config('synchronous_commit', 'on', false)
 WHERE current_setting('synchronous_commit') = 'off'
 """
-# Classes of SQLSTATE: rolled back, out of resources, interrupted, system error; and a lock timeout
-# and a server that has become a standby.
+# Classes of SQLSTATE: rolled back, out of resources, interrupted, system error; and a lock timeout.
 _PASSING = ("40", "53", "57", "58", "55P03")
-_NOT_PRIMARY = "25006"
+# The session is over, whether or not libpq has noticed: a connection's failure, a shutdown, an idle
+# transaction that was ended, and a server that has become a standby.
+_OVER = ("08", "57P", "25P03", "25006")
 
 
 def parameters_of(url: str) -> dict[str, Any]:
@@ -70,7 +72,7 @@ def describe_server(parameters: dict[str, Any]) -> str:
 
 def explain(server: str, sqlstate: str | None, message: str, lost: bool) -> StoreError:
     cause = " ".join(message.split())[:500]
-    if lost or sqlstate == _NOT_PRIMARY:
+    if lost or (sqlstate and sqlstate.startswith(_OVER)):
         return ConnectionLost(f"{server} is unavailable: {cause}")
     if sqlstate and sqlstate.startswith(_PASSING):
         return StoreUnavailable(f"{server} is unavailable: {cause}")

@@ -1,7 +1,8 @@
 """The repository: loading runs, and committing changes to them."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import groupby
 from operator import itemgetter
 from typing import TypeVar
@@ -13,6 +14,7 @@ from sagafold.domain.events import Event
 from sagafold.domain.fold.evolve import RUN_EVENTS
 from sagafold.infrastructure import snapshots
 from sagafold.infrastructure.clock import Clock
+from sagafold.infrastructure.journal import Stored
 from sagafold.infrastructure.store import Store
 from sagafold.infrastructure.transaction import Transaction
 from sagafold.infrastructure.writes import Conflict, ConnectionLost, HostConflict, Unit
@@ -99,11 +101,15 @@ class Runs:
                 if transaction.events or unit.attached:
                     self.store.write([unit])
         except ConnectionLost:
-            if unit is None:
+            # With the lock in hand again, the lost transaction has ended one way or the other.
+            landed = False
+            if unit is not None:
+                with _outcome_unknown(), self.store.transaction():
+                    landed = self.has_landed(unit)
+            if not landed:
                 if not again:
                     raise
                 return self.exclusively(decide, again=False)
-            self._write_again(unit)
         except HostConflict:
             raise
         except Conflict:
@@ -118,37 +124,44 @@ class Runs:
         try:
             self.store.write([unit])
         except ConnectionLost:
-            self._write_again(unit)
+            with _outcome_unknown():
+                try:
+                    self.store.write([unit])
+                except Conflict:
+                    if not self.has_landed(unit):
+                        raise
         self.announce(transaction)
 
-    def _write_again(self, unit: Unit) -> None:
-        try:
-            try:
-                self.store.write([unit])
-            except Conflict:
-                if not self.has_landed(unit):
-                    raise StoreUnavailable(
-                        "the connection was lost, and nothing was recorded"
-                    ) from None
-        except ConnectionLost as error:
-            raise StoreUnavailable(
-                f"{error}; the change may or may not have been recorded, "
-                "so repeat it with the same idempotency_key"
-            ) from error
-
     def has_landed(self, unit: Unit) -> bool:
-        """Whether a conflict was with this very unit, committed but never acknowledged."""
-        for write in unit.writes:
-            if write.events:
-                last = write.events[-1]
-                return [tuple(row) for row in self.store.events(write.run_id, last[0] - 1, 1)] == [
-                    last
-                ]
-        return False
+        """Whether this very unit was committed, though that was never acknowledged."""
+        streams = [(write.run_id, write.events[-1]) for write in unit.writes if write.events]
+        for own in unit.attached.stored if unit.attached else ():
+            last = Stored(own.originator_version, own.topic, own.state)
+            streams.append((str(own.originator_id), last))
+        if not streams:
+            return False
+        stream, last = streams[0]
+        return [tuple(row) for row in self.store.events(stream, last.version - 1, 1)] == [last]
 
     def announce(self, transaction: Transaction) -> None:
+        """The commit stands, so a listener's fault must not look like its failure."""
         for listener in self.listeners:
-            listener(transaction)
+            try:
+                listener(transaction)
+            except Exception:
+                about = {"workflow_id": next(iter(transaction.sagas), None), "step": None}
+                logging.getLogger("sagafold").exception("failed after a commit", extra=about)
+
+
+@contextmanager
+def _outcome_unknown() -> Iterator[None]:
+    try:
+        yield
+    except StoreUnavailable as error:
+        raise StoreUnavailable(
+            f"{error}; the change may or may not have been recorded, "
+            "so repeat it with the same idempotency_key"
+        ) from error
 
 
 def fold_into(saga: WorkflowAggregate, events: Iterable[Event]) -> None:

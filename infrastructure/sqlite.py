@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 from sagafold.domain.errors import StoreError, StoreUnavailable
+from sagafold.infrastructure.forks import Forks, opened_before_fork
 from sagafold.infrastructure.journal import Journal
 from sagafold.infrastructure.store import SIDE_TABLES, Store
 
@@ -72,7 +73,8 @@ class SQLiteStore(Store):
         self._lock = threading.RLock()
         self._current = _Current()
         self._readers: list[sqlite3.Connection] = []
-        self._closed = False
+        self._closed, self._forks = False, Forks.count
+        self._passing = _PASSING
         if path and not create and not path.is_file():
             raise StoreError(f"there is no sagafold store at {path}")
         self._writer = self._connect()
@@ -81,6 +83,8 @@ class SQLiteStore(Store):
         except BaseException:
             self.close()
             raise
+        # The file is there, so from now on this means that descriptors or space have run out.
+        self._passing = _PASSING | {sqlite3.SQLITE_CANTOPEN}
 
     def _connect(self) -> sqlite3.Connection:
         if self._closed:
@@ -131,12 +135,14 @@ class SQLiteStore(Store):
             return StoreError(f"{self.description} is closed")
         if code == sqlite3.SQLITE_NOTADB:
             return StoreError(f"{self.description} is not a sagafold store")
-        if code in _PASSING:
+        if code in self._passing:
             return StoreUnavailable(f"{self.description} is unavailable: {error}")
         return StoreError(f"{self.description}: {error}")
 
     def query(self, statement: str, parameters: Sequence[Any] = ()) -> list[Any]:
         sql = self.sql(statement)
+        if self._forks != Forks.count and self.path:
+            raise opened_before_fork(self.description)
         try:
             if connection := self._current.connection:
                 return connection.execute(sql, parameters).fetchall()
@@ -168,6 +174,8 @@ class SQLiteStore(Store):
         if outer is writer:
             yield
             return
+        if self._forks != Forks.count and self.path:
+            raise opened_before_fork(self.description)
         if not self._lock.acquire(timeout=BUSY_SECONDS):
             raise StoreUnavailable(f"{self.description} is unavailable: database is locked")
         try:
@@ -220,6 +228,8 @@ class SQLiteStore(Store):
         return {table for table in ("events", *SIDE_TABLES) if self._words[table] in found}
 
     def close(self) -> None:
+        if self._forks != Forks.count:
+            return
         with self._lock:
             self._closed = True
             while self._readers:

@@ -1,9 +1,11 @@
 """Moving the runs that a worker holds: record their mail, do what is due, and commit together."""
 
 import logging
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from sagafold.domain.aggregate import WorkflowAggregate
@@ -25,6 +27,7 @@ from sagafold.worker.logs import log
 SHORT_PAUSE = SECOND
 """A run stays with its worker through a backoff this short."""
 _SET_ASIDE = 60 * SECOND
+_SLOW_COMMIT = SECOND // 4
 
 
 class Checkpoint(NamedTuple):
@@ -55,6 +58,8 @@ class Driver:
         start: Callable[[list[Job]], None],
         on_fault: Callable[[str, Exception], None],
     ) -> None:
+        self.inbox: deque[tuple[Job, Report | Checkpoint]] = deque()
+        """Any thread may append to it."""
         self.drives: dict[str, Drive] = {}
         self.dirty: dict[str, Drive] = {}
         self.hungry: dict[str, Drive] = {}
@@ -74,6 +79,15 @@ class Driver:
         self.dirty[run_id] = drive
         return drive
 
+    def collect(self) -> None:
+        """Needed after each wait for the store, or a result that came in time could time out."""
+        while self.inbox:
+            job, message = self.inbox.popleft()
+            self.touch(job.run_id).mail.append((job, message))
+            if isinstance(message, Report):
+                self._crew.release(job)
+                self.freed_slots = True
+
     def wake_timers(self, now: int) -> None:
         if self.next_wake is not None and self.next_wake <= now:
             timed = [(d.wake_at, d.id) for d in self.drives.values() if d.wake_at is not None]
@@ -84,6 +98,7 @@ class Driver:
 
     def drive(self) -> None:
         """Runs with nothing in flight go first, so a large group cannot take every slot."""
+        self.collect()
         drives, self.freed_slots = list((self.hungry | self.dirty).values()), False
         if len(drives) > 1:
             drives.sort(key=_claim_to_slots)
@@ -128,6 +143,7 @@ class Driver:
                 self._runs.catch_up(saga)
                 drive.saga, drive.standing = saga, None
                 drive.owned = self._queue.owner(drive.id) == self._crew.claim
+                self.collect()
                 self._unsent = [self._decide(drive)]
                 self._runs.store.write([self._unsent[0].unit])
         except HostConflict:
@@ -210,10 +226,11 @@ class Driver:
                     self._committed(change)
                 return
         while unsent:
-            self._send(unsent[0])
-            del unsent[0]
+            follow_up = self._send(unsent[0])
+            follow_up(unsent.pop(0))
 
-    def _send(self, change: Change) -> None:
+    def _send(self, change: Change) -> Callable[[Change], None]:
+        """Returns what is to follow, now that the change is known to have landed or not."""
         try:
             if change.unit.writes:
                 self._runs.store.write([change.unit])
@@ -221,17 +238,19 @@ class Driver:
             raise
         except Conflict as conflict:
             if self._runs.has_landed(change.unit):
-                self._committed(change)
-            elif isinstance(conflict, HostConflict):
-                self._refuse_saves(change)
-            else:
-                self._take_back(change.drive, change.launched)
-                self.touch(change.drive.id).contested = True
+                return self._committed
+            return self._refuse_saves if isinstance(conflict, HostConflict) else self._overtaken
         except Exception as error:
-            self._take_back(change.drive, change.launched)
-            self._set_aside(change.drive, error)
-        else:
-            self._committed(change)
+            return partial(self._rejected, error)
+        return self._committed
+
+    def _overtaken(self, change: Change) -> None:
+        self._take_back(change.drive, change.launched)
+        self.touch(change.drive.id).contested = True
+
+    def _rejected(self, error: Exception, change: Change) -> None:
+        self._take_back(self.touch(change.drive.id), change.launched)
+        self._set_aside(change.drive, error)
 
     def _refuse_saves(self, change: Change) -> None:
         drive = self.touch(change.drive.id)
@@ -277,7 +296,25 @@ class Driver:
         if drive.mail:
             self.dirty[drive.id] = drive
         if change.launched:
-            self._start(change.launched)
+            waited = self._runs.clock.micros() - change.transaction.now
+            slow = waited > _SLOW_COMMIT
+            self._start(self._with_time_left(change.launched, waited) if slow else change.launched)
+
+    def _with_time_left(self, jobs: list[Job], waited: int) -> list[Job]:
+        """A timeout counts from the recorded start. Where the store has used up much of it, the
+        attempt is started afresh, so that the store's delay costs the step no attempt."""
+        ready = []
+        for job in jobs:
+            timeout = job.execution.call and job.execution.call.timeout
+            if timeout and waited > timeout * SECOND / 10 and not job.alone:
+                report = job.report()
+                report.at -= waited
+                report.error, report.cause = "the store held up its start", "crash"
+                self.inbox.append((job, report))
+            else:
+                ready.append(job)
+        self.collect()
+        return ready
 
     def _review_jobs(self, drive: Drive, run: Run) -> None:
         """An attempt that has been given up on runs on, but without a slot."""

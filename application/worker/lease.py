@@ -11,8 +11,12 @@ import msgspec
 from sagafold.domain.moments import SECOND, to_datetime
 from sagafold.infrastructure.queue import Queue
 from sagafold.infrastructure.runs import Runs
+from sagafold.infrastructure.writes import ConnectionLost
 from sagafold.worker.registry import Registry
 from sagafold.worker.settings import Settings
+
+_GRACE = SECOND
+"""Enough for a live worker to renew, once the store is back."""
 
 
 @dataclass(frozen=True)
@@ -44,26 +48,37 @@ def live_workers(runs: Runs) -> list[WorkerInfo]:
 class Lease:
     def __init__(self, runs: Runs, queue: Queue, registry: Registry, settings: Settings) -> None:
         self._queue, self._registry, self._settings = queue, registry, settings
-        self._clock, self._real_time = runs.clock, runs.store.has_clock
+        self._clock, self._by_store = runs.clock, runs.store.has_clock
+        self.in_real_time = self._by_store or runs.clock.runs_by_itself
         self._length = round(settings.lease_seconds * SECOND)
         self._renewed: int | None = None
         self._advertised = -1
         self._wary_until = 0
 
     def _now(self) -> int:
-        return time.monotonic_ns() // 1000 if self._real_time else self._clock.micros()
+        return time.monotonic_ns() // 1000 if self._by_store else self._clock.micros()
 
-    def keep(self) -> None:
-        """Renew it once a third has gone."""
+    def keep(self) -> bool:
+        """Renew it once a third has gone. True if it had run out, so that runs may be lost."""
         began, revision = self._now(), self._registry.revision
         known = self._renewed is not None and revision == self._advertised
         if known and 0 <= began - (self._renewed or 0) < self._length // 3:
-            return
+            return False
+        try:
+            self._renew(known)
+        except ConnectionLost:
+            self._renew(known)  # An idle connection finds out about a restart only when used.
+        lapsed = self._renewed is not None and self._now() - self._renewed >= self._length
+        if lapsed or self._renewed is None:
+            self.note_return()
+        self._renewed, self._advertised = began, revision
+        self.note_wait(began)
+        return lapsed
+
+    def _renew(self, known: bool) -> None:
         worker, now = self._settings.worker_id, self._clock.micros()
         if not (known and self._queue.renew(worker, now, self._length, None)):
             self._queue.renew(worker, now, self._length, self._profile())
-        self._renewed, self._advertised = began, revision
-        self.note_wait(began)
 
     def start_wait(self) -> int:
         return self._now()
@@ -75,6 +90,12 @@ class Lease:
     def note_outage(self) -> None:
         """What kept this worker from the store kept the others from renewing, too."""
         self._wary_until = self._now() + self._length // 2
+
+    def note_return(self) -> None:
+        """A worker that is new, or has been away, cannot tell whether the store was away too."""
+        if self.in_real_time:
+            grace = min(_GRACE, self._length // 2)
+            self._wary_until = max(self._wary_until, self._now() + grace)
 
     @property
     def may_reap(self) -> bool:

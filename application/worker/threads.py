@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 from sagafold.domain.decide.results import Report
 from sagafold.domain.errors import SagafoldError
 from sagafold.domain.moments import SECOND
+from sagafold.worker.exits import exits
 from sagafold.worker.job import Job
 from sagafold.worker.worker import Worker
 
@@ -41,6 +42,7 @@ class Threads:
         self._tick_now = threading.Event()
         self._tick_at = 0
         self._loops: Loops | None = None
+        exits.watch(worker)
 
     @property
     def loops(self) -> "Loops":
@@ -85,6 +87,7 @@ class Threads:
                 return False
 
     def close(self) -> None:
+        exits.forget(self._worker)
         with self._mutex:
             self._closed = True
             while self._parked:
@@ -104,7 +107,7 @@ class Threads:
         if self._parked:
             self._parked.pop().release()
         else:
-            _spawn(self._work, "sagafold")
+            self._rousing = _spawn(self._work, "sagafold") is not None
 
     def _work(self) -> None:
         bed = threading.Lock()
@@ -148,7 +151,8 @@ class Threads:
         finally:
             with self._mutex:
                 self._turning = 0
-                self._turn_wanted |= more
+                if more:  # Another thread may be setting it too, without the mutex.
+                    self._turn_wanted = True
         timer = self._worker.next_timer
         if timer is not None and timer < self._tick_at:
             self._tick_now.set()
@@ -192,7 +196,11 @@ class Threads:
             stop_listening()
 
 
-def _spawn(target: Callable[[], None], name: str) -> threading.Thread:
+def _spawn(target: Callable[[], None], name: str) -> threading.Thread | None:
+    """None if the process may have no more. The work then waits for a thread that exists."""
     thread = threading.Thread(target=target, name=name, daemon=True)
-    thread.start()
+    try:
+        thread.start()
+    except RuntimeError:
+        return None
     return thread

@@ -50,21 +50,25 @@ class Worker:
     ) -> None:
         self.settings, self.runs, self.now = settings, runs, runs.clock.micros
         self.gather_saves: Callable[[HostEvents | None, Iterable[Any]], HostEvents] = _no_host
-        self.runner = make_runner(self)
         self.in_outage = False
+        self.leaving = False
+        """The process is about to end: start nothing, whoever asks."""
+        self._trouble = ""
         self._queue = Queue(runs.store)
         self._lease = Lease(runs, self._queue, registry, settings)
         self._crew = Crew(self, registry, settings)
-        self._driver = Driver(runs, self._queue, self._crew, self.runner.start, self._fault)
+        self._driver = Driver(runs, self._queue, self._crew, self._start, self._fault)
         self._turning = threading.RLock()
         self._in_turn: int | None = None
-        self._inbox: deque[tuple[Job, Report | Checkpoint]] = deque()
+        self._inbox = self._driver.inbox
         self._idle_requests: deque[Future[None]] = deque()
         self._idle_waiters: list[Future[None]] = []
         self._patrons: dict[Future[Any], str | None] = {}
         self._lanes: list[str] = []
         self._next_timer: int | None = None
         self._look = True
+        self._reaping_soon = False
+        self.runner = make_runner(self)
         runs.listeners.append(self._on_commit)
 
     # Called from any thread
@@ -129,11 +133,19 @@ class Worker:
     @property
     def is_active(self) -> bool:
         waiters = self._idle_requests or self._idle_waiters
-        return bool(self._patrons or self._driver.drives or self._inbox or waiters)
+        return bool(self.is_serving or self.holds_work or waiters)
+
+    @property
+    def is_serving(self) -> bool:
+        return bool(self._patrons) and not self.leaving
+
+    @property
+    def holds_work(self) -> bool:
+        return bool(self._driver.drives or self._inbox)
 
     @property
     def next_timer(self) -> int | None:
-        timers = (self._next_timer if self._patrons else None, self._driver.next_wake)
+        timers = (self._next_timer if self.is_serving else None, self._driver.next_wake)
         return min((at for at in timers if at is not None), default=None)
 
     def begin(self, saga: WorkflowAggregate, *, insist: bool) -> bool:
@@ -145,25 +157,28 @@ class Worker:
         if not self._turning.acquire(blocking=insist and not self.in_outage):
             return False
         try:
+            if self.leaving:
+                return False
             if not insist and (self._look or self._lanes or self._room(False) <= 0):
                 return False
             self._in_turn = threading.get_ident()
             self._crew.accepting = True
-            self._lease.keep()
+            self._look |= self._lease.keep()
             if insist:
                 self._crew.holds = self._queue.holds()
             self._driver.begin(saga)
         finally:
             self._in_turn = None
             self._turning.release()
-        if not self._driver.drives.get(saga.run.id) or self._driver.hungry:
+        driver = self._driver
+        if saga.run.id not in driver.drives or driver.hungry or driver.dirty:
             self.runner.wake()
         return True
 
     def retire(self) -> None:
         """Leave the list of live workers, until there is work again."""
         with self._turning, suppress(StoreUnavailable):
-            if not self.is_active:
+            if not (self.is_serving or self.holds_work):
                 self._lease.give_up()
 
     def close(self) -> None:
@@ -195,14 +210,18 @@ class Worker:
                 self.in_outage, self._look = True, True
                 return False
             except Exception as error:
-                log(logging.ERROR, f"the worker cannot use its store: {error!r}", exception=error)
-                self.in_outage = True
+                trouble = f"the worker cannot use its store: {error!r}"
+                if not self.in_outage or trouble != self._trouble:
+                    log(logging.ERROR, trouble, exception=error)
+                self.in_outage, self._look, self._trouble = True, True, trouble
                 self._fault(None, error)
                 return False
             finally:
                 self._in_turn = None
             self._lease.note_wait(began)
-            self.in_outage = False
+            if self.in_outage:
+                log(logging.INFO, "the store is back")
+                self.in_outage, self._trouble = False, ""
             return more
 
     def _turn(self) -> bool:
@@ -211,31 +230,34 @@ class Worker:
             self._idle_waiters.append(self._idle_requests.popleft())
             self._look = True
         driver.flush()
-        crew.accepting = bool(self._patrons)
-        if not crew.accepting:
+        serving = crew.accepting = self.is_serving
+        if not serving:
             driver.dirty |= {d.id: d for d in driver.drives.values() if d.owned and not d.jobs}
-        while self._inbox:
-            job, message = self._inbox.popleft()
-            driver.touch(job.run_id).mail.append((job, message))
-            if isinstance(message, Report):
-                crew.release(job)
+        driver.collect()
         now = self.now()
-        if self._patrons or driver.drives:
-            self._lease.keep()
-            timer_due = self._patrons and self._next_timer is not None and self._next_timer <= now
-            if self._look or timer_due or (driver.made_work and self._patrons):
+        if serving or driver.drives:
+            if self.in_outage:
+                self._lease.note_return()
+            lapsed = self._lease.keep()
+            timer_due = self._next_timer is not None and self._next_timer <= now
+            if self._look or lapsed or (serving and (timer_due or driver.made_work)):
                 self._survey(now)
         driver.wake_timers(now)
-        if self._lanes and crew.accepting:
+        if self._lanes and serving:
             self._claim()
         driver.drive()
         if driver.dirty or (driver.freed_slots and driver.hungry):
             return True
-        if self._patrons and (driver.made_work or self._can_claim()):
+        if serving and (driver.made_work or self._can_claim()):
             return True
-        if self._idle_waiters and not driver.drives:
+        # `run_until_idle` must not return as if all were done when work has only been left.
+        work_left = self._patrons and (self.leaving or self._reaping_soon)
+        if self._idle_waiters and not (driver.drives or work_left):
             self._tell_idle()
         return False
+
+    def _start(self, jobs: list[Job]) -> None:
+        self.runner.start(jobs)
 
     def _tell_idle(self) -> None:
         waiters, self._idle_waiters = self._idle_waiters, []
@@ -247,8 +269,9 @@ class Worker:
         self._look = self._driver.made_work = False
         queue, worker = self._queue, self.settings.worker_id
         survey = queue.survey(worker, now)
-        if self._patrons:
+        if self._crew.accepting:
             reap = bool(survey.lapsed) and self._lease.may_reap
+            self._reaping_soon = bool(survey.lapsed) and not reap and self._lease.in_real_time
             fire = survey.next_timer is not None and survey.next_timer <= now
             if reap:
                 queue.reap(now)
