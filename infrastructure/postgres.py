@@ -221,8 +221,12 @@ class PostgresStore(Store):
             self._idle.append(connection)
         self._permits.release()
 
-    def _explain(self, connection: Connection, sqlstate: str | None, message: str) -> StoreError:
-        error = connections.explain(self.description, sqlstate, message, connection.closed)
+    def _explain(
+        self, connection: Connection, sqlstate: str | None, message: str, *, from_libpq: bool
+    ) -> StoreError:
+        # libpq can report a failed send while it still calls the connection good.
+        lost = connection.closed or (from_libpq and not sqlstate)
+        error = connections.explain(self.description, sqlstate, message, lost)
         if isinstance(error, ConnectionLost):
             connection.close()
             self._close_idle()  # They went with it.
@@ -239,7 +243,8 @@ class PostgresStore(Store):
         try:
             return work(connection)
         except psycopg.Error as error:
-            raise self._explain(connection, error.sqlstate, str(error)) from None
+            libpq = isinstance(error, psycopg.OperationalError)
+            raise self._explain(connection, error.sqlstate, str(error), from_libpq=libpq) from None
         finally:
             if not held:
                 self._give_back(connection)
@@ -382,7 +387,8 @@ class PostgresStore(Store):
             if sqlstate == _CONFLICT:
                 raise Conflict
             message = result.error_field(pq.DiagnosticField.MESSAGE_PRIMARY) or result.error_message
-            raise self._explain(connection, sqlstate, message.decode(errors="replace"))
+            text = message.decode(errors="replace")
+            raise self._explain(connection, sqlstate, text, from_libpq=True)
 
 
 def _prefix(host_table: str | None) -> str:

@@ -29,6 +29,14 @@ class Server:
         if self.user:
             shutil.chown(self.folder, self.user)
         self.url = f"postgresql://sagafold@/postgres?host={quote(str(self.folder), safe='')}"
+        self.host_env = {
+            "PERSISTENCE_MODULE": "eventsourcing.postgres",
+            "POSTGRES_DBNAME": "postgres",
+            "POSTGRES_HOST": str(self.folder),
+            "POSTGRES_PORT": os.environ.get("PGPORT", "5432"),
+            "POSTGRES_USER": "sagafold",
+            "POSTGRES_PASSWORD": "unused",
+        }
 
     def _run(self, program, *arguments):
         command = [str(self.binaries / program), "-D", str(self.data), *arguments]

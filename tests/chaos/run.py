@@ -1,0 +1,167 @@
+"""One chaos run. The seed fixes which faults and commands come, but not what they interrupt."""
+
+import random
+import tempfile
+import time
+from collections import Counter
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from uuid import UUID
+
+from sagafold import CommandRefused, SnapshotNotFound, WorkflowNotFound, events
+from tests.chaos.checks import Told, find, violations
+from tests.chaos.fleet import Fleet, Place, insist
+from tests.chaos.saga import REWIND_TARGETS, Account, trip_input
+from tests.chaos.world import World
+from tests.support import postgres
+from tests.support.processes import Processes
+
+_IN_FLIGHT = 24
+_SAGAS_PER_ACCOUNT = 4
+_SAGAS_PER_FAULT = 12
+_STALL_SECONDS = 45
+
+
+@dataclass
+class Report:
+    violations: list[str]
+    counts: Counter
+
+
+def run_chaos(store, *, seed, sagas, workers, hosted=False):
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sagafold-chaos-")))
+        server = None
+        if store == "postgres":
+            server = stack.enter_context(postgres.Server(postgres.find_binaries()))
+            url, env = server.url, server.host_env
+        else:
+            url = f"sqlite:///{folder}/store.db"
+            env = {
+                "PERSISTENCE_MODULE": "eventsourcing.sqlite",
+                "SQLITE_DBNAME": f"{folder}/host.db",
+            }
+        engine, bank = Place(url, env if hosted else None).open()
+        if bank:
+            stack.callback(bank.close)
+        stack.enter_context(engine)
+        world, errors = stack.enter_context(World()), folder / "errors.log"
+        errors.touch()
+        place = Place(url, env | {"CREATE_TABLE": "no"} if hosted else None)
+        fleet = Fleet(stack.enter_context(Processes()), workers, place, errors)
+        chaos = _Chaos(seed, engine, bank, world, fleet, server)
+        try:
+            chaos.play(sagas)
+        finally:
+            hung = fleet.stop()
+        report = chaos.judge()
+        if hung or fleet.died_alone:
+            report.violations.append(f"{hung} workers did not drain, and {fleet.died_alone} died")
+        if logged := errors.read_text():
+            report.violations.append(f"a worker logged an error: {logged[:4000]}")
+        return report
+
+
+class _Chaos:
+    def __init__(self, seed, engine, bank, world, fleet, server):
+        self.random = random.Random(seed)
+        self.engine, self.bank, self.world = engine, bank, world
+        self.fleet, self.server = fleet, server
+        self.ids, self.told, self.counts = {}, {}, Counter()
+        self.accounts = []
+
+    def play(self, sagas):
+        if self.bank:
+            self.accounts = [Account() for _ in range(0, sagas, _SAGAS_PER_ACCOUNT)]
+            self.bank.save(*self.accounts)
+        restarts = {sagas * n // 3 for n in (1, 2)} if self.server else ()
+        for saga in range(sagas):
+            if not self._wait_for_fewer_than(_IN_FLIGHT):
+                return
+            self._dispatch(saga)
+            self._steer(max(0, saga - self.random.randrange(2 * _IN_FLIGHT)))
+            if saga % _SAGAS_PER_FAULT == _SAGAS_PER_FAULT - 1:
+                self._hurt_a_worker(saga // _SAGAS_PER_FAULT)
+            if saga in restarts:
+                self.server.restart("immediate")
+                self.counts["restarts of PostgreSQL"] += 1
+        self._wait_for_fewer_than(1)
+
+    def _dispatch(self, saga):
+        declined, flaky = self.random.random() < 0.2, self.random.random() < 0.3
+        account = self.accounts[saga // _SAGAS_PER_ACCOUNT].id if self.bank else None
+        state = trip_input(
+            self.world, saga, declined=declined, flaky=flaky, latency=0.02, account=account
+        )
+        self.ids[saga] = insist(self.engine.dispatch, "trip", state, idempotency_key=f"trip-{saga}")
+        self.told[saga] = Told(declined)
+
+    def _steer(self, saga):
+        draw, target = self.random.random(), self.random.choice(REWIND_TARGETS)
+        engine = self.engine
+        if draw < 0.2:
+            self._command(saga, "workflow_cancelled", engine.cancel_workflow, force=True)
+        elif draw < 0.5:
+            self._command(saga, "workflow_rewound", engine.rewind_workflow, target, compensate=True)
+
+    def _command(self, saga, event, call, *arguments, **options):
+        if event == "workflow_cancelled" and self.told[saga].outcome == "cancelled":
+            return  # A second cancel is acknowledged, and rightly records nothing.
+        self.counts["commands sent"] += 1
+        name = f"command-{self.counts['commands sent']}"
+        signed = {"actor": "chaos", "reason": name, "idempotency_key": name}
+        with suppress(CommandRefused, SnapshotNotFound):
+            insist(call, self.ids[saga], *arguments, **options, **signed)
+            self.told[saga].commands.append((event, name))
+            self.counts[f"acknowledged: {event}"] += 1
+
+    def _hurt_a_worker(self, number):
+        """One that holds runs, if any does."""
+        choice = self.random.random()
+        live = insist(self.engine.workers)
+        busy = self.fleet.awake({worker.pid for worker in live if worker.runs})
+        if victims := busy or self.fleet.awake({worker.pid for worker in live}):
+            hurt = self.fleet.freeze if number % 3 == 1 else self.fleet.kill
+            hurt(victims[int(choice * len(victims))])
+
+    def _wait_for_fewer_than(self, most):
+        """Confirm the trips that wait for it meanwhile. False if nothing moves any more."""
+        moved_at, last = time.monotonic(), None
+        sagas = {workflow_id: saga for saga, workflow_id in self.ids.items()}
+        while time.monotonic() - moved_at < _STALL_SECONDS:
+            unsettled = insist(
+                self.engine._store.query,
+                "SELECT id, name, status, version FROM {runs} WHERE phase != 'settled'",
+            )
+            for run_id, _, status, _ in unsettled:
+                if status == "waiting_for_signal":
+                    saga = sagas[UUID(run_id)]
+                    self._command(saga, "signal_received", self.engine.signal, "confirmed")
+            if sum(name == "trip" for _, name, _, _ in unsettled) < most:
+                return True
+            if set(unsettled) != last:
+                moved_at, last = time.monotonic(), set(unsettled)
+            time.sleep(0.03)
+        self.counts["stalled"] += 1
+        return False
+
+    def judge(self):
+        engine, counts, found = self.engine, self.counts + self.fleet.faults, {}
+        for saga, workflow_id in self.ids.items():
+            with suppress(WorkflowNotFound):
+                found[saga] = find(engine, workflow_id)
+                counts[f"ended {found[saga].status}"] += 1
+        changes, entries = self.world.changes(), None
+        if self.bank:
+            entries = [entry for a in self.accounts for entry in self.bank.account(a.id).entries]
+            counts["changes to the host's accounts"] = len(entries)
+        counts.update(f"effects: {change.action}" for change in changes)
+        counts["calls repeated under one key"] = self.world.repeats
+        topics = engine._store.query("SELECT topic, COUNT(*) FROM {events} GROUP BY topic")
+        for kind in (events.ExecutionInterrupted, events.LateResultRecorded):
+            counts[kind.NAME] = dict(topics).get(kind.TOPIC, 0)
+        wrong = violations(self.told, found, changes, entries)
+        if left := engine._store.query("SELECT id FROM {runs} WHERE phase != 'settled'"):
+            wrong.append(f"{len(left)} workflows never settled, such as {left[0][0]}")
+        return Report(wrong, counts)

@@ -1,0 +1,19 @@
+import pytest
+
+from tests.chaos.run import run_chaos
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("hosted", [False, True], ids=["standalone", "hosted"])
+@pytest.mark.parametrize("store", ["sqlite", "postgres"])
+def test_sagas_settle_correctly_under_kills_freezes_commands_and_restarts(store, hosted, request):
+    if store == "postgres":
+        request.getfixturevalue("postgres_binaries")
+    report = run_chaos(store, seed=1, sagas=72, workers=4, hosted=hosted)
+
+    assert report.violations == []
+    happened = ["kills", "freezes", "execution_interrupted", "effects: undo", "ended completed"]
+    happened += ["acknowledged: workflow_cancelled", "acknowledged: workflow_rewound"]
+    happened += ["restarts of PostgreSQL"] * (store == "postgres")
+    happened += ["changes to the host's accounts"] * hosted
+    assert [what for what in happened if not report.counts[what]] == []
