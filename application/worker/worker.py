@@ -105,10 +105,11 @@ class Worker:
 
     def deliver(self, job: Job, report: Report) -> None:
         """The caller sees to it that a turn follows."""
-        if job.exception:
+        exception, job.exception = job.exception, None
+        if exception:
             message = f"{job.workflow} {job.run_id} {job.execution.name} raised"
-            log(logging.INFO, message, job.run_id, job.execution.name, job.exception)
-            job.exception = None
+            with suppress(Exception):  # A host's faulty log handler must not lose the report.
+                log(logging.INFO, message, job.run_id, job.execution.name, exception)
         self._inbox.append((job, report))
 
     def note_progress(self, job: Job, checkpoint: bytes) -> None:

@@ -18,7 +18,7 @@ def find_binaries():
 
 
 class Server:
-    """Listens only on a socket in its own folder."""
+    """Listens only on a socket in its own folder, unless `start` is given other settings."""
 
     def __init__(self, binaries):
         self.binaries = binaries
@@ -46,8 +46,12 @@ class Server:
         if done.returncode:
             raise RuntimeError(f"{program} failed: {done.stdout}{done.stderr}")
 
-    def start(self):
-        options = f"-c listen_addresses='' -c max_connections=200 -k {self.folder}"
+    @property
+    def is_running(self):
+        return (self.data / "postmaster.pid").exists()
+
+    def start(self, settings=""):
+        options = f"-c listen_addresses='' -c max_connections=200 -k {self.folder} {settings}"
         self._run("pg_ctl", "-w", "-l", str(self.folder / "log"), "-o", options, "start")
 
     def stop(self, mode="fast"):
@@ -57,13 +61,25 @@ class Server:
         self.stop(mode)
         self.start()
 
+    def add_user(self, name, password):
+        """One who must give a password."""
+        import psycopg
+        from psycopg.sql import SQL, Identifier
+
+        rules = self.data / "pg_hba.conf"
+        rules.write_text(f"local all {name} scram-sha-256\n{rules.read_text()}")
+        creation = SQL("CREATE ROLE {} LOGIN SUPERUSER PASSWORD {}")
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            connection.execute(creation.format(Identifier(name), password))
+        self.restart("fast")  # A reload would return before it took effect.
+
     def __enter__(self):
         self._run("initdb", "-U", "sagafold", "-A", "trust", "-E", "UTF8", "--no-sync")
         self.start()
         return self
 
     def __exit__(self, *_):
-        if (self.data / "postmaster.pid").exists():
+        if self.is_running:
             self.stop("immediate")
         shutil.rmtree(self.folder)
 
