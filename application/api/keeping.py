@@ -26,6 +26,7 @@ from sagafold.domain.definition.handlers import Seconds, check_seconds
 from sagafold.domain.errors import CommandRefused, InvalidArgument
 from sagafold.domain.moments import SECOND
 from sagafold.infrastructure.clock import aware_micros
+from sagafold.infrastructure.hosted import Mirror
 from sagafold.worker.logs import log
 
 
@@ -176,7 +177,7 @@ class Keeping(EngineCore):
         self, cutoff: int | None, followers_at: int | None, options: Attributed
     ) -> Undertaker:
         by = self._attributed(options)
-        if self._host is not None and self._store.description == "memory://":
+        if isinstance(self._store, Mirror):
             raise CommandRefused(
                 "the host keeps its own copy of the log in memory, where nothing can be deleted"
             )

@@ -94,17 +94,29 @@ def children_of(events: Iterable[ev.Event]) -> list[str]:
     return list(dict.fromkeys(started))
 
 
-def family(store: Store, root: str) -> Iterator[tuple[str, list[Row], list[ev.Event]]]:
-    """A run and then its descendants, as their events name them, each with its chain checked."""
-    generation, seen = [root], {root}
-    while generation:
-        extents, children = extents_of(store, generation), []
-        if missing := set(generation) - {extent.stream for extent in extents}:
-            raise Broken("removed", min(missing), 1, f"workflow {min(missing)} was removed")
-        for extent, stored in read_streams(store, extents):
-            rows = list(stored)
-            events = list(checked(extent.stream, rows, store.journal))
-            yield extent.stream, rows, events
+Generation = Iterable[tuple[str, list[Row]]]
+
+
+def generation(store: Store, streams: list[str]) -> Generation:
+    """Each stream's rows, read many at a time. One that is missing has none."""
+    extents = extents_of(store, streams)
+    for missing in sorted(set(streams) - {extent.stream for extent in extents}):
+        yield missing, []
+    for extent, rows in read_streams(store, extents):
+        yield extent.stream, list(rows)
+
+
+def family(store: Store, members: Generation) -> Iterator[tuple[str, list[Row], list[ev.Event]]]:
+    """These runs and then their descendants, as their events name them, with chains checked."""
+    seen: set[str] = set()
+    while members:
+        children = []
+        for stream, rows in members:
+            if not rows:
+                raise Broken("removed", stream, 1, f"workflow {stream} was removed")
+            events = list(checked(stream, rows, store.journal))
+            yield stream, rows, events
+            seen.add(stream)
             children += children_of(events)
-        generation = [child for child in children if child not in seen]
-        seen.update(generation)
+        unseen = [child for child in children if child not in seen]
+        members = generation(store, unseen) if unseen else ()

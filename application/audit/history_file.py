@@ -50,7 +50,7 @@ class Stream(msgspec.Struct, forbid_unknown_fields=True):
 
 class Document(msgspec.Struct, forbid_unknown_fields=True):
     format: str
-    version: int
+    version: Annotated[int, msgspec.Meta(ge=1, le=ev.FORMAT)]
     digest: str
     workflows: Annotated[list[Stream], msgspec.Meta(min_length=1)]
 
@@ -139,10 +139,10 @@ def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _convert(tree: Any, name: str) -> Document:
     if not isinstance(tree, Mapping) or tree.get("format") != KIND:
         raise InvalidFile(f"{name} is not a sagafold export")
-    if tree.get("version") != ev.FORMAT:
+    if isinstance(version := tree.get("version"), int) and ev.FORMAT < version < 10**9:
         raise InvalidFile(
-            f"{name} has format {tree.get('version')!r:.20}, and this sagafold reads format "
-            f"{ev.FORMAT}; if a newer one wrote it, upgrade sagafold"
+            f"{name} has format {version}, from a newer sagafold; this one reads format "
+            f"{ev.FORMAT}, so upgrade sagafold"
         )
     try:
         return msgspec.convert(tree, Document)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sagafold.audit.findings import Broken
 from sagafold.audit.interventions import records_of
-from sagafold.audit.tables import facts_of
+from sagafold.audit.tables import check_storable
 from sagafold.domain import events as ev
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.errors import describe
@@ -27,10 +27,7 @@ def require_readable(saga: WorkflowAggregate, events: Sequence[ev.Event]) -> Non
         status_of(saga, [], [])
         effects_of(saga)
         Timeline().extend(events)
-        if any(abs(number) >= 2**31 for number in (run.priority, run.position)):
-            raise ValueError("its priority or its step is out of range")
-        if any("\0" in fact for fact in facts_of(run) if isinstance(fact, str)):
-            raise ValueError("a name holds a NUL")
+        check_storable(run)
     except Exception as error:
         message = f"workflow {run.id} cannot be read: {describe(error, 200)}"
         raise Broken("unreadable", run.id, None, message) from error

@@ -13,7 +13,7 @@ from sagafold.audit.streams import STREAMS_A_PAGE, Extent, batches, extents_of, 
 from sagafold.domain import events as ev
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.decide.due import due
-from sagafold.domain.errors import StoreError, StoreUnavailable
+from sagafold.domain.errors import StoreError, StoreUnavailable, describe
 from sagafold.domain.operations import HOLDS_STREAM
 from sagafold.infrastructure import snapshots
 from sagafold.infrastructure.operations import restore_holds
@@ -65,10 +65,12 @@ def _fold(store: Store, batch: list[Extent], report: Rebuilt) -> list[WorkflowAg
         try:
             saga = WorkflowAggregate.blank(run_id := UUID(extent.stream))
             fold_into(saga, (read(run_id, row[0], row[1], row[2]) for row in rows))
+            tables.check_storable(saga.run)
         except StoreUnavailable:
             raise
-        except (StoreError, ValueError) as error:
-            report.note(Problem("unreadable", extent.stream, None, str(error)))
+        except Exception as error:  # Damaged events can fold into anything.
+            message = f"workflow {extent.stream} cannot be folded: {describe(error, 400)}"
+            report.note(Problem("unreadable", extent.stream, None, message))
         else:
             sagas.append(saga)
             report.workflows += 1

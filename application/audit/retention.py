@@ -9,6 +9,7 @@ from sagafold.audit import chain, tables
 from sagafold.audit.awaited import Awaited
 from sagafold.audit.findings import Broken
 from sagafold.audit.interventions import for_tombstone, records_of
+from sagafold.audit.streams import Row
 from sagafold.domain import events as ev
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.decide.ports import Signature
@@ -93,9 +94,9 @@ class Undertaker:
 
     def bury(self, roots: list[str], *, dry_run: bool = False) -> None:
         families: list[list[Member]] = []
-        for root in roots:
+        for root, rows in chain.generation(self._store, roots):
             try:
-                families.append(self._family(root))
+                families.append(self._family(root, rows))
             except _Keep as keep:
                 self._keep(root, str(keep))
             except Broken as broken:
@@ -113,9 +114,9 @@ class Undertaker:
     def _keep(self, root: str, reason: str) -> None:
         self.report.kept.append(Kept(UUID(root), reason))
 
-    def _family(self, root: str) -> list[Member]:
+    def _family(self, root: str, root_rows: list[Row]) -> list[Member]:
         members = []
-        for run_id, rows, events in chain.family(self._store, root):
+        for run_id, rows, events in chain.family(self._store, [(root, root_rows)]):
             saga = chain.fold(run_id, events)
             if objection := self._objection(saga.run, run_id == root, rows[-1][3]):
                 raise _Keep(f"{_subject(run_id, root)} {objection}")

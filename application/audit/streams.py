@@ -18,7 +18,11 @@ _EXTENTS = (
     "WHERE originator_id %s GROUP BY originator_id "
     "HAVING MAX(CASE WHEN topic LIKE ? THEN 1 ELSE 0 END) = 1 ORDER BY originator_id LIMIT ?"
 )
-_ROWS = "SELECT originator_version, topic, state, {position}, originator_id FROM {events} "
+# The id comes as text, since making a UUID of it for every row costs as much as the hash.
+_ROWS = (
+    "SELECT originator_version, topic, state, {position}, CAST(originator_id AS TEXT) AS stream "
+    "FROM {events} "
+)
 
 Row = tuple[int, str, bytes, int, Any]
 """An event's version, topic, state, position in the log, and stream key."""
@@ -77,9 +81,9 @@ def read_batch(store: Store, batch: list[Extent]) -> Iterator[tuple[Extent, Iter
         _ROWS + "WHERE originator_id {in_streams} ORDER BY originator_id, originator_version",
         (store.listed(store.stream_key(extent.stream) for extent in batch),),
     )
-    by_key = {key: list(group) for key, group in groupby(rows, itemgetter(4))}
+    by_stream = {store.stream_of(key): list(group) for key, group in groupby(rows, itemgetter(4))}
     for extent in batch:
-        yield extent, by_key.get(extent.key, ())
+        yield extent, by_stream.get(extent.stream, ())
 
 
 def read_streams(store: Store, extents: list[Extent]) -> Iterator[tuple[Extent, Iterable[Row]]]:

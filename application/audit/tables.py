@@ -1,15 +1,29 @@
 """The rows beside the log: what they hold, and what a fold says they should hold."""
 
 from collections.abc import Collection, Iterator, Sequence
+from types import GenericAlias
 from typing import Any, NamedTuple
+
+import msgspec
 
 from sagafold.audit.streams import STREAM_ID
 from sagafold.domain.decide.due import due
 from sagafold.domain.fold.run import Run
+from sagafold.domain.moments import to_datetime
 from sagafold.infrastructure.store import ROW_COLUMNS, Store
-from sagafold.projections.rows import Booking, booking_of, progress_of, standing_of
+from sagafold.projections.rows import (
+    Booking,
+    Progress,
+    Standing,
+    booking_of,
+    progress_of,
+    standing_of,
+)
 
 _COLUMNS = ", ".join(ROW_COLUMNS)
+_FACT_TYPES = GenericAlias(
+    tuple, (*Progress.__annotations__.values(), *Standing.__annotations__.values())
+)
 _PUT = (
     f"INSERT INTO {{runs}} (id, {_COLUMNS}, lane, wake_at) "
     f"VALUES ({', '.join('?' * (len(ROW_COLUMNS) + 3))}) ON CONFLICT (id) DO UPDATE SET "
@@ -34,6 +48,17 @@ class Listed(NamedTuple):
 
 def facts_of(run: Run) -> tuple[Any, ...]:
     return (*progress_of(run), *standing_of(run))
+
+
+def check_storable(run: Run) -> None:
+    """Raises if the run's row cannot be made, or if either database would refuse it."""
+    due(run)
+    msgspec.convert(facts := facts_of(run), _FACT_TYPES)
+    to_datetime(run.created_at), to_datetime(run.updated_at)
+    if max(abs(run.priority), abs(run.position)) >= 2**31:
+        raise ValueError("its priority or its step is out of range")
+    if any("\0" in fact for fact in facts if isinstance(fact, str)):
+        raise ValueError("a name holds a NUL")
 
 
 def listed(store: Store, run_ids: Collection[str]) -> dict[str, Listed]:

@@ -22,7 +22,7 @@ def export(runs: Runs, root: str) -> Document:
         try:
             streams = [
                 Stream(stream, [entry_of(row[0], row[1], unwrap(row[2])) for row in rows])
-                for stream, rows, _ in chain.family(store, root)
+                for stream, rows, _ in chain.family(store, chain.generation(store, [root]))
             ]
         except Broken as broken:
             raise StoreError(f"{broken}; run `sagafold verify`") from None

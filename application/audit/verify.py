@@ -10,7 +10,7 @@ from sagafold.audit.streams import Extent, Row, extents_after, read_streams
 from sagafold.domain import events as ev
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.decide.due import due
-from sagafold.domain.errors import StoreError, StoreUnavailable
+from sagafold.domain.errors import StoreError, StoreUnavailable, describe
 from sagafold.domain.fold.evolve import RUN_EVENTS
 from sagafold.domain.operations import HOLDS_STREAM
 from sagafold.infrastructure import snapshots
@@ -147,13 +147,20 @@ def _check_tail(
 
 
 def _check_row(stream: str, saga: WorkflowAggregate | None, listed: tables.Listed | None) -> None:
-    if fault := _row_fault(saga, listed):
+    try:
+        fault = _row_fault(saga, listed)
+    except Exception as error:  # A forged history can fold into a run that makes no sense.
+        message = f"workflow {stream} cannot be read: {describe(error, 200)}"
+        raise Broken("unreadable", stream, None, message) from error
+    if fault:
         raise Broken("read_model", stream, None, f"the row of {stream} {fault}; {_REBUILD}")
 
 
 def _row_fault(saga: WorkflowAggregate | None, listed: tables.Listed | None) -> str | None:
-    if saga is None or listed is None:
-        return "is missing" if saga else None
+    if saga is None:
+        return None
+    if listed is None:
+        return "is missing"
     facts = tables.facts_of(saga.run)
     if facts != listed.facts:
         pairs = zip(ROW_COLUMNS, listed.facts, facts, strict=True)

@@ -2,6 +2,8 @@ import subprocess
 import sys
 import threading
 
+import pytest
+
 from sagafold import Engine, Workflow
 from sagafold.audit import rebuild, streams
 from tests.support import auditing as a
@@ -109,9 +111,10 @@ def test_rebuild_mends_rows_holds_and_the_queue(engine):
     assert engine.workflow_status(queued).status == "completed"
 
 
-def test_one_damaged_workflow_does_not_stop_the_rebuild_of_the_others(engine):
+@pytest.mark.parametrize("field", [b"\xff", b'"priority":"x",', b'"priority":9999999999,'])
+def test_one_damaged_workflow_does_not_stop_the_rebuild_of_the_others(engine, field):
     damaged, sound = a.finished(engine, a.saga), a.finished(engine, a.saga)
-    a.change_event(engine, damaged, 2, state=b"\xff")
+    a.change_event(engine, damaged, 1, state=b"{" + field + a.stored(engine, damaged)[0][2][1:])
     a.drop_side_tables(engine)
     assert a.found(engine.rebuild()) == [("unreadable", str(damaged), None)]
     assert a.run_ids(engine) == [str(sound)]

@@ -1,4 +1,5 @@
 import sqlite3
+import threading
 from datetime import timedelta
 
 import pytest
@@ -99,8 +100,8 @@ def test_a_run_that_is_wanted_again_during_a_prune_is_kept(engine, monkeypatch, 
     run, slow = a.finished(engine, a.saga), engine.dispatch(a.approval)
     judge = retention.Undertaker._family
 
-    def judged_too_soon(self, root):
-        members = judge(self, root)
+    def judged_too_soon(*arguments):
+        members = judge(*arguments)
         if race == "rewind":
             engine.rewind_workflow(run, 0)
         else:
@@ -177,3 +178,31 @@ def test_erase_says_so_when_a_reader_keeps_the_bytes_alive(
     reader.close()
     assert engine.erase(run) == [run]
     assert SECRET.encode() not in on_disk(tmp_path)
+
+
+def test_a_result_that_arrives_after_an_erasure_does_not_bring_the_data_back(open_engine, clock):
+    entered, release, calls = threading.Event(), threading.Event(), []
+
+    def slow_at_first(state):
+        calls.append(state)
+        if len(calls) == 1:
+            entered.set()
+            release.wait(60)
+            return {"late": state["card"]}
+
+    engine = open_engine()
+    run = engine.dispatch(
+        Workflow("slow").then(slow_at_first, timeout=5, backoff=0), {"card": SECRET}
+    )
+    engine.start()
+    assert entered.wait(60)
+    clock.advance(6)
+    engine.result(run, timeout=60)
+    engine.erase(run)
+    reported = threading.Event()
+    deliver = engine._worker.deliver
+    engine._worker.deliver = lambda *report: (deliver(*report), reported.set())
+    release.set()
+    assert reported.wait(60)
+    engine.run_until_idle()
+    assert len(engine.read_events()) == 1 and engine.verify().ok
