@@ -194,14 +194,13 @@ def test_a_result_that_arrives_after_an_erasure_does_not_bring_the_data_back(ope
     run = engine.dispatch(
         Workflow("slow").then(slow_at_first, timeout=5, backoff=0), {"card": SECRET}
     )
+    reported, deliver = threading.Event(), engine._worker.deliver
+    engine._worker.deliver = lambda *report: (deliver(*report), release.is_set() and reported.set())
     engine.start()
     assert entered.wait(60)
     clock.advance(6)
     engine.result(run, timeout=60)
     engine.erase(run)
-    reported = threading.Event()
-    deliver = engine._worker.deliver
-    engine._worker.deliver = lambda *report: (deliver(*report), reported.set())
     release.set()
     assert reported.wait(60)
     engine.run_until_idle()
