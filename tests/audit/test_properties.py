@@ -9,7 +9,8 @@ from sagafold.audit.findings import InvalidFile
 from sagafold.audit.history_file import verify_export
 from sagafold.domain.events import TOPICS
 from sagafold.infrastructure.urls import open_store
-from sagafold.testing import ManualClock
+from sagafold.testing import ManualClock, Simulation, strategies
+from sagafold.testing.moves import ALL_MOVES, Moves
 from tests.support import auditing as a
 
 
@@ -159,3 +160,24 @@ def test_any_single_change_to_an_exported_event_is_caught(history, data):
             assert not verify_export(document).ok
         except InvalidFile as refusal:
             assert "damaged" in str(refusal)
+
+
+@settings(max_examples=40)
+@given(strategies.definitions(sound=False), st.randoms(use_true_random=True))
+def test_read_models_and_exports_hold_for_random_definitions_under_crashes(saga, random):
+    saga.world.reset()
+    with Simulation(workers=2) as simulation:
+        engine, run = simulation.engine, simulation.dispatch(saga.workflow, saga.state)
+        moves = Moves(simulation, random, saga.signals)
+        for _ in range(4):
+            moves.wander(10, ALL_MOVES)
+            assert engine.verify().problems == []
+            assert verify_export(engine.export_workflow(run)).problems == []
+            live = a.read_models(engine)
+            for table in ("runs", "waits", "holds", "snapshots"):
+                engine._store.execute(f"DELETE FROM {{{table}}}")
+            assert engine.rebuild().problems == []
+            assert a.read_models(engine) == live
+        moves.finish()
+        engine.prune(0)
+        assert engine.verify().problems == []
