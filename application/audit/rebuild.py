@@ -39,7 +39,7 @@ def rebuild(runs: Runs) -> Rebuilt:
     for run_ids in _in_order_of_arrival(store):
         for batch in batches(extents_of(store, run_ids)):
             _restore(runs, _fold(store, batch, report), report)
-    for orphans in tables.orphans(store):
+    for orphans in tables.orphans(store, report.workflows):
         with store.transaction():
             tables.forget(store, tables.without_events(store, orphans))
         report.removed += len(orphans)

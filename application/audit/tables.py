@@ -89,10 +89,16 @@ def forget(store: Store, run_ids: Collection[str]) -> None:
     store.execute("DELETE FROM {waits} WHERE waiter {in}", ids)
 
 
-def orphans(store: Store) -> Iterator[list[str]]:
-    """The ids that have a row or a snapshot but no events, a page at a time."""
+def orphans(store: Store, accounted: int) -> Iterator[list[str]]:
+    """The ids that have a row or a snapshot but no events, a page at a time.
+
+    `accounted` rows are known to have events. If that is all of them, none needs a look.
+    """
     unlisted = "AND NOT EXISTS (SELECT 1 FROM {runs} r WHERE r.id = t.id)"
-    for table, test in (("{runs}", ""), ("{snapshots}", unlisted)):
+    searches = [("{snapshots}", unlisted)]
+    if store.query("SELECT COUNT(*) FROM {runs}")[0][0] != accounted:
+        searches.append(("{runs}", ""))
+    for table, test in searches:
         statement, after = (
             f"SELECT id FROM {table} t WHERE id > ? {test} ORDER BY id LIMIT 1000",
             "",

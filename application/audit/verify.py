@@ -34,13 +34,14 @@ class _Verifier:
         self._report = Verification(digest=checkpoint.digest if checkpoint else None)
         self._heads: Iterator[Head] = checkpoint.heads() if checkpoint else iter(())
         self._next_head = next(self._heads, None)
+        self._rows_seen = 0
 
     def run(self) -> Verification:
         last = self._check_page(None)
         while last:
             last = self._check_page(last)
         self._witnessed(None)
-        for orphans in tables.orphans(self._store):
+        for orphans in tables.orphans(self._store, self._rows_seen):
             for run_id in orphans:
                 message = f"workflow {run_id} was removed: it has a row but no events"
                 self._report.note(Problem("removed", run_id, 1, message))
@@ -68,6 +69,7 @@ class _Verifier:
             page = extents_after(store, last)
             ids = [extent.stream for extent in page]
             rows, cached = tables.listed(store, ids), tables.with_snapshots(store, ids)
+            self._rows_seen += len(rows)
             for extent, events in read_streams(store, page):
                 stream = extent.stream
                 try:
