@@ -42,7 +42,7 @@ def _new_database() -> Path:
                 return _claim(Path(f"sagafold-demo{f'-{number}' if number > 1 else ''}.db"))
     if chosen.db and chosen.db.startswith(_SQLITE) and not {"?", ":"} & set(Path(chosen.db).name):
         with suppress(FileExistsError):
-            return _claim(Path(chosen.db.removeprefix(_SQLITE)).expanduser())
+            return _claim(Path(os.path.expanduser(chosen.db.removeprefix(_SQLITE))))
     raise InvalidArgument(
         "the demo writes only to a new SQLite file: leave out --db and --app, "
         "or give --db sqlite:///a-new-name.db"

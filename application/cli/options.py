@@ -5,7 +5,7 @@ import math
 import os
 import re
 import sys
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any
 from uuid import UUID
@@ -79,11 +79,11 @@ def parse_time(text: str, what: str) -> datetime:
     """An ISO 8601 time. Without an offset it is UTC, as every time that is printed is."""
     try:
         moment = datetime.fromisoformat(text.strip())
-    except ValueError:
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
         raise InvalidArgument(
             f"{what} takes a time such as 2030-01-31T09:00Z, not {text!r:.80}"
         ) from None
-    return moment if moment.tzinfo else datetime.fromisoformat(f"{moment.isoformat()}Z")
 
 
 def parse_json(text: str | None, what: str) -> Any:
@@ -92,9 +92,9 @@ def parse_json(text: str | None, what: str) -> Any:
         return None
     source: str | bytes = text
     if text == "-":
-        source = sys.stdin.buffer.read()
+        source = sys.stdin.buffer.read() if sys.stdin else b""
     elif text.startswith("@"):
-        source = Path(text[1:]).expanduser().read_bytes()
+        source = Path(os.path.expanduser(text[1:])).read_bytes()
     try:
         return json.loads(
             source, object_pairs_hook=_without_repeats, parse_float=_finite, parse_constant=_finite
