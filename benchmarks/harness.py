@@ -6,6 +6,7 @@ import platform
 import resource
 import sqlite3
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -66,6 +67,12 @@ def memory_now() -> float:
     if status.exists():  # On Linux, `ru_maxrss` includes the parent's.
         return int(status.read_text().split("VmHWM:")[1].split()[0]) / 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024**2
+
+
+def forget_peak() -> None:
+    """Start `memory_now` afresh. Only Linux can."""
+    if sys.platform == "linux":
+        Path("/proc/self/clear_refs").write_text("5")
 
 
 def _with_peak(work: Callable[..., T], *arguments: Any) -> tuple[T, float]:
