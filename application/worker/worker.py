@@ -108,8 +108,7 @@ class Worker:
         exception, job.exception = job.exception, None
         if exception:
             message = f"{job.workflow} {job.run_id} {job.execution.name} raised"
-            with suppress(Exception):  # A host's faulty log handler must not lose the report.
-                log(logging.INFO, message, job.run_id, job.execution.name, exception)
+            log(logging.INFO, message, job.run_id, job.execution.name, exception)
         self._inbox.append((job, report))
 
     def note_progress(self, job: Job, checkpoint: bytes) -> None:
@@ -164,7 +163,8 @@ class Worker:
                 return False
             self._in_turn = threading.get_ident()
             self._crew.accepting = True
-            self._look |= self._lease.keep()
+            if self._lease.keep():
+                self._look = True
             if insist:
                 self._crew.holds = self._queue.holds()
             self._driver.begin(saga)
@@ -230,18 +230,21 @@ class Worker:
         while self._idle_requests:
             self._idle_waiters.append(self._idle_requests.popleft())
             self._look = True
-        driver.flush()
         serving = crew.accepting = self.is_serving
+        if serving or driver.drives:
+            if self.in_outage:
+                self._lease.note_return()
+            # First, since a database that is too full for results may still take a renewal.
+            if self._lease.keep():
+                self._look = True
+        driver.flush()
         if not serving:
             driver.dirty |= {d.id: d for d in driver.drives.values() if d.owned and not d.jobs}
         driver.collect()
         now = self.now()
         if serving or driver.drives:
-            if self.in_outage:
-                self._lease.note_return()
-            lapsed = self._lease.keep()
             timer_due = self._next_timer is not None and self._next_timer <= now
-            if self._look or lapsed or (serving and (timer_due or driver.made_work)):
+            if self._look or (serving and (timer_due or driver.made_work)):
                 self._survey(now)
         driver.wake_timers(now)
         if self._lanes and serving:

@@ -130,7 +130,7 @@ def test_a_caller_is_told_that_the_database_is_full_and_nothing_changes(sqlite_u
 def test_a_full_postgres_delays_a_result_and_loses_nothing(
     postgres_url, notes, open_engine, caplog
 ):
-    engine = open_engine(postgres_url)
+    engine = open_engine(postgres_url, lease_seconds=2)
     notes.hold("b")
     workflow_id = engine.dispatch(ABC, notes.state)
     engine.start()
@@ -142,11 +142,17 @@ def test_a_full_postgres_delays_a_result_and_loses_nothing(
             "$$ BEGIN RAISE disk_full USING MESSAGE = 'No space left on device'; END $$; "
             "CREATE TRIGGER no_room BEFORE INSERT ON sagafold_events EXECUTE FUNCTION no_room()"
         )
-        notes.release("b")
-        eventually(lambda: "waiting for the store" in caplog.text)
-        with pytest.raises(StoreUnavailable, match="No space left on device"):
-            engine.pause_workflow(workflow_id)
-        admin.execute("DROP TRIGGER no_room ON sagafold_events")
+        try:
+            notes.release("b")
+            eventually(lambda: "waiting for the store" in caplog.text)
+            with pytest.raises(StoreUnavailable, match="No space left on device"):
+                engine.pause_workflow(workflow_id)
+            # A renewal needs no new space, so a rival's would succeed. This worker's must too.
+            for _ in range(2):
+                (worker,) = engine.workers()
+                eventually(lambda was=worker: engine.workers() not in ([], [was]), patience=10)
+        finally:
+            admin.execute("DROP TRIGGER no_room ON sagafold_events")
 
     assert_undisturbed(engine, workflow_id)
     assert notes.names() == ["a", "b", "c"]
@@ -319,6 +325,30 @@ def test_a_log_handler_that_raises_makes_no_step_run_twice(engine, notes, caplog
         assert_undisturbed(engine, workflow_id)
     assert sorted(notes.names()) == sorted("abc" * 4)
     assert engine.workflow_status(failing).status == "failed"
+
+
+def test_a_log_handler_that_fails_with_the_store_does_not_stop_the_worker(
+    server, server_url, notes, open_engine
+):
+    engine, failed = open_engine(server_url, [ABC]), threading.Event()
+
+    def faulty(record):
+        failed.set()
+        raise OSError("the log is in that database too")
+
+    engine.start()
+    eventually(engine.workers)
+    logging.getLogger("sagafold").addFilter(faulty)
+    try:
+        server.stop("immediate")
+        assert failed.wait(60)
+    finally:
+        logging.getLogger("sagafold").removeFilter(faulty)
+    server.start()
+
+    # Only the worker's own ticking can fire a timer.
+    workflow_id = engine.dispatch(ABC, notes.state, delay=0.3)
+    assert "c" in engine.result(workflow_id, timeout=20)
 
 
 def test_a_damaged_run_is_set_aside_and_the_others_go_on(durable_url, notes, open_engine, caplog):
