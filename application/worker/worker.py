@@ -108,7 +108,7 @@ class Worker:
         exception, job.exception = job.exception, None
         if exception:
             message = f"{job.workflow} {job.run_id} {job.execution.name} raised"
-            log(logging.INFO, message, job.run_id, job.execution.name, exception)
+            _log(logging.INFO, message, job.run_id, job.execution.name, exception)
         self._inbox.append((job, report))
 
     def note_progress(self, job: Job, checkpoint: bytes) -> None:
@@ -207,13 +207,13 @@ class Worker:
             except StoreUnavailable as error:
                 self._lease.note_outage()
                 if not self.in_outage:
-                    log(logging.WARNING, f"waiting for the store: {error}")
+                    _log(logging.WARNING, f"waiting for the store: {error}")
                 self.in_outage, self._look = True, True
                 return False
             except Exception as error:
                 trouble = f"the worker cannot use its store: {error!r}"
                 if not self.in_outage or trouble != self._trouble:
-                    log(logging.ERROR, trouble, exception=error)
+                    _log(logging.ERROR, trouble, exception=error)
                 self.in_outage, self._look, self._trouble = True, True, trouble
                 self._fault(None, error)
                 return False
@@ -221,7 +221,7 @@ class Worker:
                 self._in_turn = None
             self._lease.note_wait(began)
             if self.in_outage:
-                log(logging.INFO, "the store is back")
+                _log(logging.INFO, "the store is back")
                 self.in_outage, self._trouble = False, ""
             return more
 
@@ -295,7 +295,7 @@ class Worker:
         driver = self._driver
         for drive in driver.drives.values():
             if drive.owned and drive.id not in survey.owned:
-                log(logging.WARNING, f"lost the lease on workflow {drive.id}", drive.id)
+                _log(logging.WARNING, f"lost the lease on workflow {drive.id}", drive.id)
                 drive.owned, drive.saga = False, None
                 driver.dirty[drive.id] = drive
         for run_id, version in survey.owned.items():
@@ -366,3 +366,9 @@ class Worker:
 
 def _no_host(saves: HostEvents | None, aggregates: Iterable[Any]) -> HostEvents:
     raise SagafoldError("context().save needs an engine that was opened on a host application")
+
+
+def _log(*record: Any, **more: Any) -> None:
+    """A host's log handler may fail along with the store, and must not end a worker's thread."""
+    with suppress(Exception):
+        log(*record, **more)
