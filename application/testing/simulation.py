@@ -300,10 +300,10 @@ class Simulation:
 
     # Looking
 
-    def log(self) -> list[Event]:
-        """Every event of every run, in the order of commits."""
+    def log(self, after: int = 0) -> list[Event]:
+        """Every event of every run, in the order of commits, but for the first `after`."""
         read = self.store.journal.open
-        rows = self.store.log(0, 2**31 - 1)
+        rows = self.store.log(after, 2**31 - 1)
         return [read(UUID(row.stream), row.version, row.topic, row.state) for row in rows]
 
     def runs(self) -> list[Run]:

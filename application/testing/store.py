@@ -1,12 +1,13 @@
 """A store in memory whose next commit can be made to go wrong."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal
 
+from sagafold.domain.errors import StoreUnavailable
 from sagafold.infrastructure.sqlite import SQLiteStore
 from sagafold.infrastructure.store import SIDE_TABLES
-from sagafold.infrastructure.writes import ConnectionLost
+from sagafold.infrastructure.writes import ConnectionLost, Unit
 
 CommitFault = Literal["crash_before_commit", "crash_after_commit", "lost_commit", "lost_ack"]
 _BEFORE = ("crash_before_commit", "lost_commit")
@@ -20,7 +21,12 @@ class Killed(BaseException):
 class FaultyStore(SQLiteStore):
     fault: CommitFault | None = None
     """What happens to the next commit that has events. A crash waits for a worker's commit."""
-    in_worker = False
+    outage = range(0)
+    """Which of the workers' next reads and transactions fail, counted from 0."""
+    before_write: Callable[[Any], object] | None = None
+    """Called once, with the worker that has next decided something and is about to commit it."""
+    in_worker: Any = None
+    """The worker whose turn it is."""
     _watching = _appended = False
 
     def __init__(self) -> None:
@@ -34,7 +40,28 @@ class FaultyStore(SQLiteStore):
         self._appended |= bool(events)
         super().append(events)
 
+    def query(self, statement: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        if self.outage:
+            self._count_down()
+        return super().query(statement, parameters)
+
+    def write(self, units: Sequence[Unit]) -> None:
+        worker, meddle = self.in_worker, self.before_write
+        if worker and meddle and not self._writer.in_transaction:
+            self.in_worker = self.before_write = None
+            meddle(worker)
+            self.in_worker = worker
+        super().write(units)
+
+    def _count_down(self) -> None:
+        if self.in_worker:
+            outage, self.outage = self.outage, range(self.outage.start - 1, self.outage.stop - 1)
+            if 0 in outage:
+                raise StoreUnavailable("the store is away")
+
     def transaction(self) -> Any:
+        if self.outage:
+            self._count_down()
         if self.fault is None or self._watching or (self.fault in _CRASHES and not self.in_worker):
             return super().transaction()
         return self._doomed_transaction()
@@ -57,7 +84,8 @@ class FaultyStore(SQLiteStore):
             raise Killed if fault in _CRASHES else ConnectionLost("the connection was lost")
 
     def wipe(self) -> None:
-        self.fault = None
+        self.fault = self.before_write = None
+        self.outage = range(0)
         with self.transaction():
             for table in ("events", *SIDE_TABLES):
                 if table != "meta":

@@ -89,14 +89,15 @@ class SimulatedWorker:
 
     def turn(self) -> None:
         """Record the results handed in, and start what is due."""
-        self.awake, self._store.in_worker = False, True
+        self.awake, self._store.in_worker = False, self
         try:
             more = self.core.turn()
             self.awake |= more or self.core.in_outage
         except Killed:
+            self._store.in_worker = None
             self._on_kill(self)
         finally:
-            self._store.in_worker = False
+            self._store.in_worker = None
         if self._faults.done():
             self._faults.result()
 
