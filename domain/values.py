@@ -129,7 +129,7 @@ def _read_datetime(data: Any) -> datetime:
     moment = datetime.fromisoformat(text).replace(fold=fold)
     try:
         return moment.replace(tzinfo=ZoneInfo(zone)) if zone else moment
-    except ZoneInfoNotFoundError:
+    except (ZoneInfoNotFoundError, OSError):  # The tzdata package raises the latter.
         return moment  # The stored offset still names the same instant.
 
 

@@ -127,7 +127,7 @@ class _Maker:
         return self._steps(flow, name, depth, jumps=True)
 
     def _budget(self) -> Any:
-        tight = {"max_transitions": 3, "max_items": 2, "max_state_bytes": 400, "max_cost": 1}
+        tight = {"max_transitions": 2, "max_items": 2, "max_state_bytes": 400, "max_cost": 1}
         return {limit: low if self._flaw(4) else 10**6 for limit, low in tight.items()}
 
     def _steps(self, flow: Flow, prefix: str, depth: int, *, jumps: bool) -> Flow:

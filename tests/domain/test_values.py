@@ -88,3 +88,12 @@ def test_every_past_state_is_found_again_whatever_was_rewound(moves):
         history.add(Mark(0, 0, None, 0, 0, {}, 0, 0, 0), move)
     assert [history.state_at(index) for index in range(len(states))] == states
     assert history.size == growth({}, states[history.head])
+
+
+def test_a_zone_that_names_no_file_leaves_the_stored_offset(monkeypatch):
+    def as_with_tzdata(key):
+        raise IsADirectoryError(key)
+
+    monkeypatch.setattr(values, "ZoneInfo", as_with_tzdata)
+    moment = values.decode(b'{"$":{"$":["datetime",["2040-01-01T00:00:00+01:00","Europe",0]]}}')
+    assert moment.isoformat() == "2040-01-01T00:00:00+01:00"

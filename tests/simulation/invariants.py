@@ -116,9 +116,16 @@ class Audit:
             for event in self.log
             if isinstance(event, ev.Commanded)
         )
+        keyed = Counter(
+            (event.originator_id, event.name, event.key)
+            for event in self.log
+            if type(event) is ev.SignalReceived and event.key
+        )
+        if max(keyed.values(), default=1) > 1:
+            raise Violation("commands", f"a signal's key was recorded twice: {keyed}")
         for command in commands:
             count = recorded[command.run, command.reason]
-            least = command.refusal is None and command.call in _ALWAYS_RECORDED
+            least = not (command.refusal or command.key) and command.call in _ALWAYS_RECORDED
             most = command.refusal is None or isinstance(command.refusal, StoreUnavailable)
             if not least <= count <= most:
                 raise Violation("commands", f"{command} was recorded {count} times")
@@ -148,9 +155,10 @@ class Audit:
         )
 
     def _cut(self, seen):
-        """How many events the child had when its parent last mentioned it, or replaced it."""
+        """How many events the child had when its parent replaced it."""
         parent = self.readers[self.readers[seen.child].run.parent]
-        heir = next(s for s in parent.seen.values() if s.slot == seen.slot and s.touched > seen.touched)
+        heirs = (s for s in parent.seen.values() if s.slot == seen.slot)
+        heir = next(s for s in heirs if s.touched > seen.touched)
         birth = self.log.index(self.readers[heir.child].events[0])
         return sum(str(event.originator_id) == seen.child for event in self.log[:birth])
 
@@ -173,7 +181,8 @@ class Audit:
     def _has_undo(self, run, attempt):
         execution = attempt.job.execution
         step = run.plan.steps[execution.step]
-        return step.undo or step.item_undo or any(b.undo for b in step.branches if b.call.handler == attempt.step)
+        own = (branch.undo for branch in step.branches if branch.call.handler == attempt.step)
+        return step.undo or step.item_undo or any(own)
 
     def _is_excused(self, child):
         """A person took over the whole child, or its step has one undo that stands for it."""

@@ -4,6 +4,7 @@ import logging
 from contextlib import contextmanager
 from logging.handlers import BufferingHandler
 from random import Random
+from uuid import UUID
 
 from sagafold.testing import Simulation, random_saga
 from sagafold.worker.logs import logger
@@ -14,6 +15,7 @@ from tests.simulation.troubles import Troubles
 SEEDS_PER_DEFINITION = 10
 """Building a definition and its engines costs about as much as running it."""
 _MOST_ROUNDS = 20
+_PAIR = (UUID(int=0xA << 124, version=4), UUID(int=0xB << 124, version=4))
 _NOT_TOLD = {"originator_id", "originator_version", "hash", "at", "user", "actor", "format"}
 _NOT_TOLD |= {"definition", "limits", "state"}
 
@@ -38,6 +40,9 @@ class Stage:
 
     def __init__(self, number):
         self.saga, random = saga_for(number), Random(f"engines {number}")
+        self._paired = random.random() < 0.08
+        if self._paired:
+            self.saga.workflow = self.saga.workflow.wait_for_workflow("peer", name="peer")
         newer = self.saga.workflow._plan(version="2").delay(1, name="added")
         self.sim = Watchful(
             [self.saga.workflow, newer],
@@ -53,7 +58,7 @@ class Stage:
         self.moves = moves = Troubles(sim, sim.random, self.saga.signals)
         self.audit = audit = invariants.Audit(sim, world)
         with _no_error_logged():
-            sim.engine.dispatch(self.saga.workflow, self.saga.state)
+            self._dispatch()
             moves.stir(sim.random.randint(4, 20))
             if sim.random.random() < 0.3:
                 moves.cancel_a_root()
@@ -72,6 +77,14 @@ class Stage:
         audit.check_rows()
         return audit.log
 
+    def _dispatch(self):
+        """A pair compete for slots, and end by waiting for each other."""
+        sim, saga = self.sim, self.saga
+        delay = 5 if sim.random.random() < 0.05 else None
+        for own, peer in (_PAIR, _PAIR[::-1]) if self._paired else (_PAIR,):
+            sim._chosen_id = own
+            sim.engine.dispatch(saga.workflow, saga.state | {"peer": peer}, delay=delay)
+
     def _come_to_rest(self, *, cancel=False):
         """The operator does only what a run says that it needs."""
         sim, engine = self.sim, self.sim.engine
@@ -79,7 +92,9 @@ class Stage:
             sim.advance(sim._options["lease_seconds"])  # After an outage, workers wait to reap.
             sim.healthy = True
         for round_number in range(_MOST_ROUNDS):
-            needs = [(command, run.id) for run in sim.runs() if (command := self._need(run, cancel))]
+            needs = [
+                (command, run.id) for run in sim.runs() if (command := self._need(run, cancel))
+            ]
             if round_number and not needs:
                 break
             for command, run_id in needs[:1] if not cancel else needs:

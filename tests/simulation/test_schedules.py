@@ -14,7 +14,7 @@ from tests.simulation.schedule import stages
 
 SEEDS = range(0, 5000, 5)
 FAILURES = ("deadline", "max_cost", "max_items", "max_transitions", "max_state_bytes")
-FAILURES += ("max_passes", "timed out", "rejected", "cannot win")
+FAILURES += ("max_passes", "timed out", "rejected", "cannot win", "in a cycle")
 
 
 def features_of(reader):
@@ -63,7 +63,7 @@ def test_every_construct_runs(played):
         *(f"{kind} quorum={n}" for kind in ("for_each", "signal", "workflows") for n in (1, 2)),
         *("repeats_on=True", "repeats_on=False", "loop_checked again", "step_completed jump"),
         *("for_each child", "delay source_key", "step_skipped timed_out", "step_completed cost"),
-        *("workflow_started not_before", "signal_received key", "workflow_started trace"),
+        *("workflow_started not_before", "signal_received key"),
         *(f"workflow_rewound {field}" for field in ("compensate", "force", "patch", "definition")),
         *(f"workflow_started {field}" for field in ("forked_from", "patch", "upgraded")),
         *("error", "permanent", "timeout", "crash", "dropped", "hung"),

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sagafold import CommandRefused, SnapshotNotFound, StoreUnavailable
+from sagafold import CommandRefused, SnapshotNotFound, StateError, StoreUnavailable
 from sagafold.testing import Moves
 from sagafold.testing.moves import MISHAPS
 
@@ -20,12 +20,14 @@ class Command(NamedTuple):
     run: str
     reason: str
     refusal: Exception | None
+    key: str | None
 
 
 class Troubles(Moves):
     def __init__(self, simulation, random, signals):
         super().__init__(simulation, random, signals)
         self.commands: list[Command] = []
+        self._stirring = True
         self.held: list[str] = []
         self.story: list[str] = []
 
@@ -46,7 +48,7 @@ class Troubles(Moves):
         self.story.append(self._command("cancel_workflow", root, force=True))
 
     def calm(self):
-        store = self._sim.store
+        store, self._stirring = self._sim.store, False
         store.fault = store.before_write = None
         store.outage = range(0)
         self._revive()
@@ -66,16 +68,21 @@ class Troubles(Moves):
         signed = options | {"actor": "operator", "reason": reason}
         try:
             getattr(self._sim.engine, call)(run.id, *arguments, **signed)
-        except (CommandRefused, SnapshotNotFound, StoreUnavailable) as error:
+        except (CommandRefused, SnapshotNotFound, StateError, StoreUnavailable) as error:
             refusal = error
-        self.commands.append(Command(call, run.id, reason, refusal))
+        self.commands.append(Command(call, run.id, reason, refusal, options.get("idempotency_key")))
         return f"{text}: {refusal}" if refusal else text
 
     def _send(self, run, name):
-        payload = self._signals[name]
+        payload, options = self._signals[name], {}
+        if self._stirring and self._either():
+            options = {"idempotency_key": f"delivery {self._random.randrange(2)}"}
         if "approved" in payload:
-            return self._command("approve" if payload["approved"] else "reject", run, name)
-        return super()._send(run, name)
+            call = "approve" if payload["approved"] else "reject"
+            return self._command(call, run, name, **options)
+        if self._stirring and self._random.random() < 0.2:
+            payload = self._pick([{"ok": False}, {"ok": "maybe"}])
+        return self._command("signal", run, name, payload, **options)
 
     def _hold(self):
         if self.held:
