@@ -4,7 +4,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from itertools import chain
 from pathlib import Path
@@ -19,6 +19,7 @@ from sagafold.infrastructure.store import SIDE_TABLES, Store
 
 BUSY_SECONDS = 10.0
 _ROWS_PER_INSERT = 128
+_JOINED = nullcontext()
 _IN_LIST = "IN (SELECT value FROM json_each(?))"
 _WORDS = {table: f"sagafold_{table}" for table in SIDE_TABLES} | {
     "prefix": "sagafold_",
@@ -53,6 +54,44 @@ def _insert(rows: int) -> str:
 
 class _Current(threading.local):
     connection: sqlite3.Connection | None = None
+
+
+class _Transaction:
+    """A class, since a generator's overhead shows on every step."""
+
+    __slots__ = ("_outer", "_store")
+
+    def __init__(self, store: "SQLiteStore") -> None:
+        self._store, self._outer = store, store._current.connection
+
+    def __enter__(self) -> None:
+        store = self._store
+        if store._forks != Forks.count and store.path:
+            raise opened_before_fork(store.description)
+        if not store._lock.acquire(timeout=BUSY_SECONDS):
+            raise StoreUnavailable(f"{store.description} is unavailable: database is locked")
+        try:
+            store._current.connection = store._writer
+            store._writer.execute("BEGIN IMMEDIATE")
+        except BaseException as error:
+            self.__exit__(None, error, None)
+            raise
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        store = self._store
+        try:
+            try:
+                if error is None:
+                    store._writer.execute("COMMIT")
+            finally:
+                store._writer.rollback()  # After a commit there is nothing to roll back.
+        except sqlite3.Error as failure:
+            error = failure
+        finally:
+            store._current.connection = self._outer
+            store._lock.release()
+        if isinstance(error, sqlite3.Error):
+            raise store._explain(error) from error
 
 
 class SQLiteStore(Store):
@@ -99,6 +138,7 @@ class SQLiteStore(Store):
             )
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA fullfsync = ON")  # macOS's plain fsync stops at the cache.
+            connection.execute("PRAGMA temp_store = MEMORY")  # The queue's queries sort a few rows.
         except sqlite3.Error as error:
             raise self._explain(error) from error
         return connection
@@ -168,30 +208,8 @@ class SQLiteStore(Store):
             rows = events[start : start + _ROWS_PER_INSERT]
             self._writer.execute(self.sql(_insert(len(rows))), list(chain.from_iterable(rows)))
 
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        writer, outer = self._writer, self._current.connection
-        if outer is writer:
-            yield
-            return
-        if self._forks != Forks.count and self.path:
-            raise opened_before_fork(self.description)
-        if not self._lock.acquire(timeout=BUSY_SECONDS):
-            raise StoreUnavailable(f"{self.description} is unavailable: database is locked")
-        try:
-            self._current.connection = writer
-            try:
-                writer.execute("BEGIN IMMEDIATE")
-                yield
-                writer.execute("COMMIT")
-            except BaseException:
-                writer.rollback()
-                raise
-        except sqlite3.Error as error:
-            raise self._explain(error) from error
-        finally:
-            self._current.connection = outer
-            self._lock.release()
+    def transaction(self) -> AbstractContextManager[None]:
+        return _JOINED if self._current.connection is self._writer else _Transaction(self)
 
     def reading(self) -> AbstractContextManager[None]:
         return self._read_apart() if self.path else self.transaction()
@@ -213,6 +231,12 @@ class SQLiteStore(Store):
             self._current.connection = None
             reader.rollback()
             self._readers.append(reader)
+
+    def _wake_waiters(self, settled: list[str]) -> None:
+        # Few runs are waited for, and looking costs a fifth of a deletion that returns rows.
+        waited_for = "SELECT 1 FROM json_each(?) JOIN {waits} ON target = value LIMIT 1"
+        if self.query(waited_for, (self.listed(settled),)):
+            super()._wake_waiters(settled)
 
     def listed(self, items: Iterable[str]) -> str:
         return msgspec.json.encode(list(items)).decode()

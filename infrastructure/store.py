@@ -214,7 +214,8 @@ class Store(ABC):
                     for event in write.events
                 ]
             )
-            self._wake_waiters(writes)
+            if settled := [write.run_id for write in writes if write.settles]:
+                self._wake_waiters(settled)
             self._write_rest(writes)
 
     def _write_rows(self, writes: list[Write]) -> None:
@@ -241,9 +242,8 @@ class Store(ABC):
             if write.seen and self.phases(write.seen) != write.seen:
                 self.execute(WAKE, (self.listed([write.run_id]),))
 
-    def _wake_waiters(self, writes: list[Write]) -> None:
-        settled = [write.run_id for write in writes if write.settles]
-        if settled and (waiters := self.query(TAKE_WAITERS, (self.listed(settled),))):
+    def _wake_waiters(self, settled: list[str]) -> None:
+        if waiters := self.query(TAKE_WAITERS, (self.listed(settled),)):
             self.execute(WAKE, (self.listed(row[0] for row in waiters),))
 
 
