@@ -26,6 +26,7 @@ from sagafold.infrastructure.writes import Conflict, ConnectionLost, Unit, Write
 T = TypeVar("T")
 _MOST_CONNECTIONS = 8
 _CONFLICT = "SF409"
+_NOT_PREPARED = "26000"
 _dump = msgspec.json.Encoder().encode
 
 _CREATE_LOG = (
@@ -82,6 +83,7 @@ class _Current(threading.local):
 
 class PostgresStore(Store):
     has_clock = True
+    poll_seconds = 0.2  # Notifications bring most news sooner.
 
     @classmethod
     def from_url(cls, url: str, *, create: bool = True) -> Self:
@@ -380,15 +382,27 @@ class PostgresStore(Store):
     def _call(self, connection: Connection, arguments: Sequence[bytes | None]) -> None:
         """Straight through libpq: a cursor's overhead would be a third of the commit."""
         formats, pgconn = (0, 0, 1, 0, 0), connection.pgconn
-        call = f"SELECT {self._function}($1, $2, $3, $4, $5)".encode()
-        result = pgconn.exec_params(call, arguments, None, formats)
+        name = self._function.encode()
+        call = b"SELECT %b($1, $2, $3, $4, $5)" % name
+        if self._current.connection:
+            result = pgconn.exec_params(call, arguments, None, formats)
+        else:
+            # psycopg drops prepared statements after a rollback, so only the server knows.
+            result = pgconn.exec_prepared(name, arguments, formats)
+            if _sqlstate(result) == _NOT_PREPARED:
+                pgconn.prepare(name, call)
+                result = pgconn.exec_prepared(name, arguments, formats)
         if result.status != pq.ExecStatus.TUPLES_OK:
-            sqlstate = (result.error_field(pq.DiagnosticField.SQLSTATE) or b"").decode()
+            sqlstate = _sqlstate(result)
             if sqlstate == _CONFLICT:
                 raise Conflict
             message = result.error_field(pq.DiagnosticField.MESSAGE_PRIMARY) or result.error_message
             text = message.decode(errors="replace")
             raise self._explain(connection, sqlstate, text, from_libpq=True)
+
+
+def _sqlstate(result: pq.abc.PGresult) -> str:
+    return (result.error_field(pq.DiagnosticField.SQLSTATE) or b"").decode()
 
 
 def _prefix(host_table: str | None) -> str:

@@ -41,6 +41,8 @@ class Store(ABC):
     """Where the data is, fit for a log: no password."""
     has_clock = False
     """Whether leases are judged by the database's clock rather than the engine's."""
+    poll_seconds = 0.05
+    """How often a worker that is listening also looks for itself."""
 
     def __init__(self, words: dict[str, str], journal: Journal | None = None) -> None:
         self.journal = journal or Journal()

@@ -167,7 +167,8 @@ class Threads:
         stop_listening: Callable[[], None] | None = None
         while True:
             now, timer = worker.now(), worker.next_timer
-            pause = min(POLL_SECONDS, worker.settings.lease_seconds / 4)
+            poll = worker.runs.store.poll_seconds if stop_listening else POLL_SECONDS
+            pause = min(poll, worker.settings.lease_seconds / 4)
             if worker.in_outage:
                 pause = _OUTAGE_SECONDS
             elif timer is not None and worker.runs.clock.runs_by_itself:

@@ -77,6 +77,8 @@ class Worker:
         """Take work until `dismiss`: all work, or only what `run_id` needs. A fault in a run
         is set on `patron`."""
         self._patrons[patron] = run_id
+        if run_id:
+            patron.add_done_callback(self.dismiss)
 
     def dismiss(self, patron: Future[Any]) -> None:
         self._patrons.pop(patron, None)
@@ -252,7 +254,9 @@ class Worker:
         driver.drive()
         if driver.dirty or (driver.freed_slots and driver.hungry):
             return True
-        if serving and (driver.made_work or self._can_claim()):
+        if not self.is_serving:
+            driver.made_work = False  # Whoever next asks for work has the queue looked at.
+        elif driver.made_work or self._can_claim():
             return True
         # `run_until_idle` must not return as if all were done when work has only been left.
         work_left = self._patrons and (self.leaving or self._reaping_soon)
