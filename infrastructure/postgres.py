@@ -379,7 +379,7 @@ class PostgresStore(Store):
         )
         self._use(lambda connection: self._call(connection, arguments))
 
-    def _call(self, connection: Connection, arguments: Sequence[bytes | None]) -> None:
+    def _call(self, connection: Connection, arguments: Sequence[Any]) -> None:
         """Straight through libpq: a cursor's overhead would be a third of the commit."""
         formats, pgconn = (0, 0, 1, 0, 0), connection.pgconn
         name = self._function.encode()

@@ -36,7 +36,6 @@ class Crew:
     def __init__(self, desk: Desk, registry: Registry, settings: Settings) -> None:
         self.claim, self.build, self.code = settings.worker_id, settings.build, registry
         self.holds: set[str] = set()
-        self.accepting = False
         self._desk = desk
         self._shares_slots = settings.concurrency is not None
         self._free = [settings.threads, DEFAULT_COROUTINES]
@@ -47,6 +46,11 @@ class Crew:
         self._drive = drive
         self.launched: list[Job] = []
         self.short_of_room = False
+
+    @property
+    def accepting(self) -> bool:
+        """Asked afresh each time, so that nothing starts once `stop` has been called."""
+        return self._desk.is_serving
 
     def free(self, is_async: bool) -> int:
         return self._free[is_async and not self._shares_slots]

@@ -29,6 +29,9 @@ _RESULT = "the result"
 class Desk(Protocol):
     """What a job needs of its worker while it runs."""
 
+    @property
+    def is_serving(self) -> bool: ...
+
     def now(self) -> int: ...
 
     def note_progress(self, job: "Job", checkpoint: bytes) -> None: ...

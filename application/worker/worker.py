@@ -164,7 +164,6 @@ class Worker:
             if not insist and (self._look or self._lanes or self._room(False) <= 0):
                 return False
             self._in_turn = threading.get_ident()
-            self._crew.accepting = True
             if self._lease.keep():
                 self._look = True
             if insist:
@@ -228,11 +227,11 @@ class Worker:
             return more
 
     def _turn(self) -> bool:
-        driver, crew = self._driver, self._crew
+        driver = self._driver
         while self._idle_requests:
             self._idle_waiters.append(self._idle_requests.popleft())
             self._look = True
-        serving = crew.accepting = self.is_serving
+        serving = self.is_serving
         if serving or driver.drives:
             if self.in_outage:
                 self._lease.note_return()
@@ -277,7 +276,7 @@ class Worker:
         self._look = self._driver.made_work = False
         queue, worker = self._queue, self.settings.worker_id
         survey = queue.survey(worker, now)
-        if self._crew.accepting:
+        if self.is_serving:
             reap = bool(survey.lapsed) and self._lease.may_reap
             self._reaping_soon = bool(survey.lapsed) and not reap and self._lease.in_real_time
             fire = survey.next_timer is not None and survey.next_timer <= now
