@@ -32,6 +32,12 @@ class Seen:
     """Its group could be won without it."""
 
 
+def _unwinds_unforced(event):
+    if type(event) is ev.WorkflowCancelled:
+        return not event.force
+    return type(event) is ev.WorkflowFailed and event.unwind
+
+
 class Reader:
     """Reads a run's events in order, and raises `Violation` at the first that breaks a rule."""
 
@@ -43,7 +49,7 @@ class Reader:
         """What each undo may be given, by its execution."""
         self.events = []
         self._lap, self._winners, self._must_undo, self._unwound = 0, [], [], False
-        self._marks = {}
+        self._marks, self._pivots, self._rewound_at = {}, [], 0
 
     def read(self, event):
         self.events.append(event)
@@ -57,6 +63,10 @@ class Reader:
             self._rewinding(event)
         elif kind is ev.WorkflowCompleted:
             self._require_undone()
+        elif kind is ev.SignalConsumed and event.signal < self._rewound_at:
+            self._fail("commands", "a signal from before a rewind was delivered after it")
+        elif self._pivots and _unwinds_unforced(event):
+            self._fail("unasked undo", "it unwinds past its point of no return")
         self.saga.apply(event)
         if seen := self.seen.get(getattr(event, "execution", 0)):
             seen.touched = version
@@ -107,6 +117,11 @@ class Reader:
         whole.result = None
         for seen in (whole, *self._winners):
             seen.after, seen.optional = state, False
+        for number, seen in self.seen.items() if visit.need < visit.size else ():
+            if seen.optional and seen.slot[:2] == whole.slot[:2]:
+                self._must_undo.append(number)
+        if self.run.plan.steps[event.step].pivot or event.pivot:
+            self._pivots.append(event.originator_version)
 
     def _part_ended(self, event, seen, visit):
         is_late = type(event) is ev.LateResultRecorded
@@ -121,6 +136,8 @@ class Reader:
     def _rewinding(self, event):
         self._lap += 1
         target = self.run.history.marks[event.mark].version
+        self._pivots = [version for version in self._pivots if version <= target]
+        self._rewound_at = event.originator_version
         for number, seen in self.seen.items():
             seen.condemned |= self._unwound
             if event.compensate and seen.touched > target:
@@ -139,7 +156,7 @@ class Reader:
             self._fail("snapshot", "a rewind restored another state than its target's")
 
     def _require_undone(self):
-        """Nothing goes on until a compensating rewind has undone what it abandoned."""
+        """Nothing goes on until what a rewind abandoned, or a race lost, is undone."""
         for entry in self.run.ledger.entries if self._must_undo else ():
             if entry.execution in self._must_undo and entry.is_undoable and not entry.late:
                 self._fail("missing undo", f"the run went on with {entry.name} standing")

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from sagafold import PermanentError, RetryAfter, StoreUnavailable
+from sagafold import PermanentError, RetryAfter
 from sagafold import events as ev
 from sagafold.domain.decide.due import due
 from sagafold.domain.state import decode_state
@@ -105,10 +105,25 @@ class Audit:
             if attempt.kind == "undo" and job.state not in reader.snapshots[job.execution.id]:
                 expected = reader.snapshots[job.execution.id]
                 raise Violation("snapshot", f"{attempt} got {job.state}, not {expected}")
+            if (
+                attempt.kind == "step"
+                and attempt.ran
+                and not attempt.error
+                and attempt.worker.alive
+            ):
+                self._check_result_is_kept(attempt, reader)
             if attempt.kind != "step" and job.cancelled:
                 raise Violation("missing undo", f"{attempt} was told to stop")
         for complaint in self._world.complaints:
             raise Violation("duplicate undo", complaint)
+
+    def _check_result_is_kept(self, attempt, reader):
+        number = attempt.job.execution.id
+        if any(e.certain and e.execution == number for e in reader.run.ledger.entries):
+            return
+        failures = (event for event in reader.events if isinstance(event, ev.AttemptFailed))
+        if not any(e.execution == number and e.cause == "result" for e in failures):
+            raise Violation("forgotten effect", f"the result of {attempt} was dropped")
 
     def check_commands(self, commands):
         recorded = Counter(
@@ -126,7 +141,7 @@ class Audit:
         for command in commands:
             count = recorded[command.run, command.reason]
             least = not (command.refusal or command.key) and command.call in _ALWAYS_RECORDED
-            most = command.refusal is None or isinstance(command.refusal, StoreUnavailable)
+            most = command.refusal is None
             if not least <= count <= most:
                 raise Violation("commands", f"{command} was recorded {count} times")
 

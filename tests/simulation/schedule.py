@@ -59,7 +59,8 @@ class Stage:
         self.audit = audit = invariants.Audit(sim, world)
         with _no_error_logged():
             self._dispatch()
-            moves.stir(sim.random.randint(4, 20))
+            moves.work(sim.random.choice([0, 0, 1, 2, 3, 5]))
+            moves.stir(sim.random.randint(3, 18))
             if sim.random.random() < 0.3:
                 moves.cancel_a_root()
                 moves.stir(sim.random.randint(2, 8))

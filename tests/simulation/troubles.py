@@ -31,6 +31,12 @@ class Troubles(Moves):
         self.held: list[str] = []
         self.story: list[str] = []
 
+    def work(self, count):
+        """A head start, so that there is something to rewind to and to undo."""
+        for _ in range(count):
+            self._sim.poll()
+            any(map(self._tell, ("run", "signal", "skip_time")))
+
     def stir(self, count):
         """Each schedule has its own few kinds of trouble, so that rare pairs meet often."""
         random = self._random
