@@ -31,6 +31,7 @@ _CONFIG = ConfigDict(defer_build=True, extra="forbid")
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 def _fields(cls: _T) -> _T:
     # Comparison and printing are written once, on Event: generating them slows the import.
+    cls.__doc__ = cls.__doc__ or cls.__name__  # So does a docstring made from the signature.
     dataclass(cls, frozen=True, kw_only=True, eq=False, repr=False, config=_CONFIG)
     return cls
 

@@ -1,0 +1,131 @@
+"""What each released format stored still opens, whole, and its unfinished runs finish."""
+
+import lzma
+from datetime import timedelta
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+from sagafold import SnapshotNotFound, events, verify_export, workflow_id_for
+from sagafold.testing import ManualClock
+from tests.histories.flows import EVERY_TYPE, RECORDED_AT, workflows
+
+FORMATS = sorted(Path(__file__).parent.glob("format_*"))
+pytestmark = pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+
+
+@pytest.fixture
+def clock():
+    return ManualClock(RECORDED_AT + timedelta(days=2))
+
+
+@pytest.fixture
+def calls():
+    return []
+
+
+@pytest.fixture
+def stored(folder, durable_url, open_engine, calls):
+    if durable_url.startswith("sqlite"):
+        file = Path(durable_url.removeprefix("sqlite:///"))
+        file.write_bytes(lzma.decompress((folder / "store.sqlite.xz").read_bytes()))
+    else:
+        import psycopg
+
+        with psycopg.connect(durable_url) as connection:
+            connection.execute(lzma.decompress((folder / "postgres.sql.xz").read_bytes()))
+    return open_engine(durable_url, workflows(calls, fixed=True), create=False, lease_seconds=2)
+
+
+def status(engine, key):
+    return engine.workflow_status(workflow_id_for(key))
+
+
+def assert_every_type(state):
+    assert {key: repr(state[key]) for key in EVERY_TYPE} == {
+        key: repr(value) for key, value in EVERY_TYPE.items()
+    }
+
+
+def test_todays_format_is_among_them(folder):
+    assert folder.with_name(f"format_{events.FORMAT}") in FORMATS
+
+
+def test_the_store_opens_whole(stored):
+    assert stored.verify().ok
+    expected = {
+        "pruned": "completed",
+        "completed": "completed",
+        "rewound": "waiting_for_signal",
+        "blocked": "cancelled",
+        "paused": "paused",
+        "failed": "failed",
+        "long": "waiting_for_workflows",
+        "parent": "waiting_for_workflows",
+        "queued": "running",
+        "crashed": "running",
+    }
+    assert {key: status(stored, key).status for key in expected} == expected
+    assert len(stored.list_workflows()) == len(expected) + 2
+    assert_every_type(status(stored, "completed").state)
+    assert status(stored, "long").state["packed"] == list(range(0, 1000, 2))
+    assert status(stored, "blocked").compensation == "blocked"
+    assert [hold.name for hold in stored.holds()] == ["unrelated"]
+    assert [given.reason for given in stored.audit(actor="on-call")] == ["a duplicate"]
+    assert (
+        stored.dispatch("order", idempotency_key="pruned") == status(stored, "pruned").workflow_id
+    )
+    with pytest.raises(SnapshotNotFound, match="pruned"):
+        stored.rewind_workflow(workflow_id_for("pruned"), "start")
+
+
+def test_its_unfinished_runs_finish_under_their_old_keys(stored, calls, clock):
+    crashed, failed = workflow_id_for("crashed"), workflow_id_for("failed")
+    stored.retry_workflow(failed)
+    stored.retry_compensation(workflow_id_for("blocked"))
+    stored.resume_workflow(workflow_id_for("paused"))
+    for key in ("paused", "failed", "queued", "crashed"):
+        stored.signal(workflow_id_for(key), "go")
+    for key in ("long", "parent"):
+        stored.signal(status(stored, key).waiting_for[0], "go")
+        stored.approve(workflow_id_for(key), actor="finance")
+    stored.run_until_idle()
+    clock.advance(days=1)
+    stored.run_until_idle()
+
+    for key in ("paused", "failed", "queued", "crashed", "long", "parent"):
+        assert status(stored, key).status == "completed", key
+    assert status(stored, "blocked").compensation == "done"
+    assert status(stored, "crashed").state["resumed"] == "half way"
+    assert {("charge", f"{crashed}.4"), ("charge", f"{failed}.4")} < set(calls)
+    assert stored.verify().ok
+
+
+def test_its_ledger_still_unwinds_what_a_rewind_left_standing(stored, calls):
+    rewound = workflow_id_for("rewound")
+    stored.cancel_workflow(rewound)
+    stored.run_until_idle()
+    assert [call for call in calls if call[1].startswith(str(rewound))] == [
+        ("refund", f"{rewound}.8"),
+        ("refund", f"{rewound}.4"),
+        ("release", f"{rewound}.2"),
+    ]
+
+
+def test_the_export_verifies_imports_and_forks(folder, open_engine, calls, clock):
+    assert verify_export(folder / "export.json").ok
+    engine = open_engine("memory://", workflows(calls, fixed=True))
+    imported = engine.import_workflow(folder / "export.json")
+    assert str(imported) == "f874c374-8a99-5f3e-9a3d-d3208529decd"
+    assert_every_type(engine.workflow_status(imported).state)
+
+    fork = engine.fork_workflow(imported, 1)
+    engine.approve(fork, actor="finance")
+    engine.run_until_idle()
+    engine.signal(engine.workflow_status(fork).waiting_for[0], "go")
+    engine.run_until_idle()
+    clock.advance(days=1)
+    engine.run_until_idle()
+    state = engine.result(fork, timeout=0)
+    assert (state["packed"], state["passes"], state["amount"]) == ([2, 4], 3, Decimal("19.90"))
