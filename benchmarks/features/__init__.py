@@ -55,6 +55,6 @@ def _rows(stores: Stores, case: Case, usual: int) -> Iterator[list[str]]:
 def main(stores: Stores, quick: bool) -> None:
     print("\nEach cell: time at the usual size and at ten times that, their ratio; peak memory.")
     for title, cases in TOPICS.items():
-        sized = ((case, max(case.usual // 10, 2) if quick else case.usual) for case in cases)
+        sized = ((case, max(case.usual // 10, 1) if quick else case.usual) for case in cases)
         rows = (row for case, usual in sized for row in _rows(stores, case, usual))
         print_table(title, ["what", "usual size", *KINDS], rows)

@@ -1,6 +1,6 @@
 """Going back: unwinding, rewinding, repairing in bulk, and checking a saga."""
 
-from typing import Any
+from contextlib import suppress
 
 from benchmarks.features.bench import Bench, Case, State, count, nothing
 from benchmarks.harness import timed
@@ -88,8 +88,7 @@ def repairing(bench: Bench, runs: int) -> None:
             assert len(engine.audit(command="cancel")) == runs
 
 
-def checking(bench: Bench, steps: int) -> None:
-    """A longer saga has more scenarios, and each of them is longer."""
+def _check(steps: int, scenarios: int, *, sound: bool = True) -> int:
     world: dict[str, str] = {}
 
     def create(state: State) -> State:
@@ -97,34 +96,36 @@ def checking(bench: Bench, steps: int) -> None:
         return {context().step: context().idempotency_key}
 
     def delete(state: State) -> None:
-        world.pop(state[context().step], None)
+        if sound:
+            world.pop(state[context().step], None)
 
-    def check(length: int, undo: Any, scenarios: int) -> int:
-        workflow = Workflow("checked").compensate_on_failure()
-        for index in range(length):
-            workflow = workflow.then(create, name=f"step_{index}").compensate_with(undo)
-        return check_saga(
-            workflow,
-            {},
-            reset=world.clear,
-            observe=lambda: sorted(world.values()),
-            scenarios=scenarios,
-        ).scenarios
+    workflow = Workflow("checked").compensate_on_failure()
+    for index in range(steps):
+        workflow = workflow.then(create, name=f"step_{index}").compensate_with(delete)
+    return check_saga(
+        workflow, {}, reset=world.clear, observe=lambda: sorted(world.values()), scenarios=scenarios
+    ).scenarios
 
-    try:
-        check(1, nothing, 1)
-    except SagaViolation:
-        pass
-    else:
-        raise AssertionError("check_saga passed a saga whose undo does nothing")
-    seconds, scenarios = timed(lambda: check(steps, delete, 100))
-    bench.note("`check_saga`: every fault at every point", seconds)
-    bench.note("`check_saga`, for each scenario", seconds / scenarios)
+
+def checking(bench: Bench, steps: int) -> None:
+    """A longer saga has more scenarios, and each of them is longer."""
+    with suppress(SagaViolation):
+        _check(1, 1, sound=False)
+        raise RuntimeError("check_saga passed a saga whose undo does nothing")
+    seconds, scenarios = timed(lambda: _check(steps, 1))
+    bench.note("`check_saga`, every fault at every point", seconds)
+    bench.note("each of those scenarios", seconds / scenarios)
+
+
+def checking_at_random(bench: Bench, scenarios: int) -> None:
+    with bench.timing("`check_saga`, on 3 steps"):
+        assert _check(3, scenarios) >= scenarios
 
 
 CASES = [
     Case(unwinding, 300, "entries"),
     Case(rewinding_often, 30, "times"),
     Case(repairing, 400, "runs"),
-    Case(checking, 3, "steps", ("SQLite",)),
+    Case(checking, 1, "step", ("SQLite",)),
+    Case(checking_at_random, 250, "scenarios", ("SQLite",)),
 ]
