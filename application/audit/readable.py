@@ -25,7 +25,8 @@ def require_readable(saga: WorkflowAggregate, events: Sequence[ev.Event]) -> Non
         for mark in run.history.marks:
             decode_state(mark.changes)
         status_of(saga, [], [])
-        effects_of(saga)
+        for effect in effects_of(saga):
+            _ = effect.result
         Timeline().extend(events)
         check_storable(run)
     except Exception as error:

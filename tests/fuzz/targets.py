@@ -103,7 +103,7 @@ def _exports():
     return found
 
 
-def _lines(document):
+def lines_of(document):
     events = document["workflows"][0]["events"]
     return "\n".join(f"{e['topic'].removeprefix(_TOPIC)} {e['body']}" for e in events).encode()
 
@@ -112,6 +112,6 @@ SAMPLES = {
     value: lambda: [values.encode(each) for each in (_STATE, *_STATE.values())],
     state: lambda: [pack(encode_state(_STATE, "state", Limits())).encode()],
     export: lambda: [json.dumps(document).encode() for document in _exports()],
-    resealed_export: lambda: [_lines(each) for each in _exports() if len(each["workflows"]) == 1],
+    resealed_export: lambda: [lines_of(each) for each in _exports() if len(each["workflows"]) == 1],
 }
 """Inputs that each target accepts, for a fuzzer to start from."""
