@@ -58,29 +58,3 @@ class Calls:
 
     def keys(self, name):
         return [call.key for call in self.seen[name]]
-
-
-def settled(engine, workflow, state=None, **options):
-    """Dispatch, do all that is due, and return the id."""
-    workflow_id = engine.dispatch(workflow, state, **options)
-    engine.run_until_idle()
-    return workflow_id
-
-
-def after_work(engine, workflow_id):
-    engine.run_until_idle()
-    return engine.workflow_status(workflow_id)
-
-
-def events(engine, workflow_id):
-    return [entry.event for entry in engine.workflow_timeline(workflow_id)]
-
-
-def fates(engine, workflow_id):
-    return [(effect.step, effect.fate) for effect in engine.effects(workflow_id)]
-
-
-def child_of(engine, workflow_id):
-    """The latest child that the workflow started."""
-    records = [entry.record for entry in engine.workflow_timeline(workflow_id)]
-    return [record.child for record in records if getattr(record, "child", None)][-1]

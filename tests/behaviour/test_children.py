@@ -3,7 +3,7 @@
 import pytest
 
 from sagafold import CommandRefused, Workflow
-from tests.behaviour.calls import after_work, child_of, fates, settled
+from tests.support.runs import after_work, child_of, fates, worked_on
 
 
 def family(calls, child):
@@ -27,7 +27,7 @@ def test_a_child_starts_from_its_parents_state_and_merges_back(engine, calls):
 )
 def test_undoing_a_child_cancels_it_and_awaits_its_unwinding(engine, calls, ending, parent_status):
     child = ending(calls.saga("c1", "c2", called="child"), calls).on_cancel(calls.undo("hook"))
-    run = settled(engine, family(calls, child))
+    run = worked_on(engine, family(calls, child))
     assert engine.workflow_status(run).status == parent_status
     engine.cancel_workflow(run, force=True)
     assert after_work(engine, run).compensation == "done"
@@ -48,7 +48,7 @@ def test_a_step_running_in_a_grandchild_is_awaited_and_undone_first(by_hand, cal
 @pytest.mark.parametrize(("fails", "undos"), [(False, ["whole"]), (True, ["c"])])
 def test_the_steps_own_undo_stands_for_a_child_only_once_it_completed(memory, calls, fails, undos):
     child = calls.saga("c", called="child").then((calls.failing if fails else calls.handler)("d"))
-    run = settled(memory, Workflow("p").run_workflow(child).compensate_with(calls.undo("whole")))
+    run = worked_on(memory, Workflow("p").run_workflow(child).compensate_with(calls.undo("whole")))
     memory.cancel_workflow(run, force=True)
     memory.run_until_idle()
     assert calls.undos == undos
@@ -58,7 +58,7 @@ def test_the_steps_own_undo_stands_for_a_child_only_once_it_completed(memory, ca
 @pytest.mark.parametrize("through", ["parent", "child"])
 def test_a_parent_is_blocked_while_its_childs_undo_is(memory, calls, command, through):
     calls.errors["undo_c2"] = OSError()
-    run = settled(memory, family(calls, calls.saga("c1", "c2", called="child")))
+    run = worked_on(memory, family(calls, calls.saga("c1", "c2", called="child")))
     memory.cancel_workflow(run, force=True)
     assert after_work(memory, run).compensation == "blocked"
     assert set(calls.undos) == {"c2"}
@@ -69,7 +69,7 @@ def test_a_parent_is_blocked_while_its_childs_undo_is(memory, calls, command, th
 
 
 def test_a_child_that_its_parent_no_longer_waits_for_is_not_steered(memory, calls):
-    run = settled(memory, family(calls, calls.saga("c", called="child")))
+    run = worked_on(memory, family(calls, calls.saga("c", called="child")))
     child = child_of(memory, run)
     with pytest.raises(CommandRefused, match=str(run)):
         memory.cancel_workflow(child, force=True)
@@ -87,7 +87,7 @@ def test_a_child_that_its_parent_no_longer_waits_for_is_not_steered(memory, call
     ids=["retry the parent", "retry the child", "rewind the child"],
 )
 def test_a_parent_that_failed_on_a_child_gets_the_outcome_of_its_repair(engine, calls, repair):
-    run = settled(engine, family(calls, calls.saga("c", called="child").then(calls.failing("d"))))
+    run = worked_on(engine, family(calls, calls.saga("c", called="child").then(calls.failing("d"))))
     assert "d broke" in engine.workflow_status(run).error_message
     calls.errors.clear()
     repair(engine, run, child_of(engine, run))
@@ -97,7 +97,7 @@ def test_a_parent_that_failed_on_a_child_gets_the_outcome_of_its_repair(engine, 
 
 
 def test_a_waiting_parent_gets_the_outcome_of_its_childs_rewind(memory, calls):
-    run = settled(memory, family(calls, calls.saga("c", called="child").wait_for_signal("go")))
+    run = worked_on(memory, family(calls, calls.saga("c", called="child").wait_for_signal("go")))
     memory.rewind_workflow(child_of(memory, run), "start", compensate=True, patch={"fixed": 1})
     memory.signal(child_of(memory, run), "go")
     assert after_work(memory, run).state["fixed"] == 1
@@ -106,7 +106,7 @@ def test_a_waiting_parent_gets_the_outcome_of_its_childs_rewind(memory, calls):
 
 def test_cancelling_a_child_fails_its_parent(memory, calls):
     child = calls.saga("c", called="child").wait_for_signal("go")
-    run = settled(memory, family(calls, child).compensate_on_failure())
+    run = worked_on(memory, family(calls, child).compensate_on_failure())
     memory.cancel_workflow(child_of(memory, run))
     assert "was cancelled" in after_work(memory, run).error_message
     assert calls.undos == ["c", "before"]
@@ -114,7 +114,7 @@ def test_cancelling_a_child_fails_its_parent(memory, calls):
 
 def test_keeping_effects_stops_a_live_child_with_its_ledger(memory, calls):
     child = calls.saga("c", called="child").wait_for_signal("go").on_cancel(calls.undo("hook"))
-    run = settled(memory, family(calls, child))
+    run = worked_on(memory, family(calls, child))
     first = child_of(memory, run)
     memory.rewind_workflow(run, "before", compensate=False)
     stopped = after_work(memory, first)

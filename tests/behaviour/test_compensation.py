@@ -3,14 +3,14 @@
 import pytest
 
 from sagafold import CommandRefused, PermanentError, Workflow, WorkflowCancelled, WorkflowFailed
-from tests.behaviour.calls import after_work, events, fates, settled
+from tests.support.runs import after_work, events_of, fates, worked_on
 
 
 def test_a_failure_undoes_in_reverse_after_it_is_recorded(engine, calls):
     workflow = calls.saga("a", "b").then(calls.failing("c")).compensate_on_failure()
-    run = settled(engine, workflow.on_cancel(calls.handler("on_cancel")))
+    run = worked_on(engine, workflow.on_cancel(calls.handler("on_cancel")))
     assert calls.order == ["a", "b", "c", "undo_b", "undo_a"]
-    ends = [e for e in events(engine, run) if e in ("workflow_failed", "compensated")]
+    ends = [e for e in events_of(engine, run) if e in ("workflow_failed", "compensated")]
     assert ends == ["workflow_failed", "compensated", "compensated"]
     status = engine.workflow_status(run)
     assert (status.status, status.compensation, status.unresolved) == ("failed", "done", [])
@@ -31,7 +31,7 @@ def test_undos_run_one_at_a_time_in_reverse_order_of_completion(by_hand, calls):
 
 
 def test_an_undo_gets_the_state_as_its_step_left_it(engine, calls):
-    run = settled(engine, calls.saga("a", "b").then(lambda _: {"a": "spoiled"}), {"n": 1})
+    run = worked_on(engine, calls.saga("a", "b").then(lambda _: {"a": "spoiled"}), {"n": 1})
     engine.cancel_workflow(run, force=True)
     engine.run_until_idle()
     [undo] = calls.seen["undo_a"]
@@ -41,7 +41,7 @@ def test_an_undo_gets_the_state_as_its_step_left_it(engine, calls):
 
 def test_on_cancel_runs_after_the_last_undo_once_per_cancellation(memory, calls):
     workflow = calls.saga("a", "b").wait_for_signal("never").on_cancel(calls.handler("hook"))
-    run = settled(memory, workflow)
+    run = worked_on(memory, workflow)
     for _ in range(2):
         memory.cancel_workflow(run)
         version = after_work(memory, run).version
@@ -54,7 +54,7 @@ def test_on_cancel_runs_after_the_last_undo_once_per_cancellation(memory, calls)
 
 
 def test_a_compensated_workflow_is_not_retried_but_rewound_to_its_start(memory, calls):
-    run = settled(memory, calls.saga("a").then(calls.failing("b")).compensate_on_failure())
+    run = worked_on(memory, calls.saga("a").then(calls.failing("b")).compensate_on_failure())
     with pytest.raises(CommandRefused, match=r'already compensated.*"start"'):
         memory.retry_workflow(run)
     calls.errors.clear()
@@ -64,7 +64,7 @@ def test_a_compensated_workflow_is_not_retried_but_rewound_to_its_start(memory, 
 
 
 def test_a_failed_workflow_keeps_its_ledger_and_resumes_with_fresh_attempts(engine, calls):
-    run = settled(engine, calls.saga("a").then(calls.failing("b", OSError), backoff=0))
+    run = worked_on(engine, calls.saga("a").then(calls.failing("b", OSError), backoff=0))
     status = engine.workflow_status(run)
     assert (status.compensation, status.pending_compensations) == ("none", ["a"])
     assert (status.error_message, status.current_step) == ("OSError: b broke", 1)
@@ -78,14 +78,14 @@ def test_a_failed_workflow_keeps_its_ledger_and_resumes_with_fresh_attempts(engi
 
 
 def test_cancelling_a_failed_workflow_unwinds_it(memory, calls):
-    run = settled(memory, calls.saga("a").then(calls.failing("b")))
+    run = worked_on(memory, calls.saga("a").then(calls.failing("b")))
     assert calls.undos == []
     memory.cancel_workflow(run)
     assert (after_work(memory, run).status, calls.undos) == ("cancelled", ["a"])
 
 
 def test_the_default_is_three_attempts_with_a_growing_pause(memory, calls, clock):
-    run = settled(memory, Workflow("w").then(calls.failing("a", OSError)))
+    run = worked_on(memory, Workflow("w").then(calls.failing("a", OSError)))
     made = []
     for seconds in (0.49, 0.01, 0.99, 0.01, 1000):
         clock.advance(seconds)
@@ -98,7 +98,7 @@ def test_the_default_is_three_attempts_with_a_growing_pause(memory, calls, clock
 
 def test_a_permanent_error_ends_the_attempts_and_leaves_no_effect(memory, calls):
     calls.errors["a"] = PermanentError("declined")
-    run = settled(memory, calls.saga("a").compensate_on_failure())
+    run = worked_on(memory, calls.saga("a").compensate_on_failure())
     assert (calls.order, memory.effects(run)) == (["a"], [])
 
 
@@ -112,7 +112,7 @@ def test_a_permanent_error_says_nothing_about_earlier_attempts(by_hand, calls):
 
 def test_a_step_that_may_have_had_an_effect_is_unresolved_until_it_completes(engine, calls):
     calls.errors["a"] = TimeoutError()
-    run = settled(engine, calls.saga("a"))
+    run = worked_on(engine, calls.saga("a"))
     assert [effect.key for effect in engine.workflow_status(run).unresolved] == calls.keys("a")[:1]
     calls.errors.clear()
     engine.retry_workflow(run)
@@ -123,7 +123,7 @@ def test_a_step_that_may_have_had_an_effect_is_unresolved_until_it_completes(eng
 
 def test_an_unresolved_effect_is_not_undone_and_a_person_closes_it(engine, calls):
     calls.errors["b"] = TimeoutError()
-    run = settled(engine, calls.saga("a", "b").compensate_on_failure())
+    run = worked_on(engine, calls.saga("a", "b").compensate_on_failure())
     assert fates(engine, run) == [("a", "undone"), ("b", "unresolved")]
     with pytest.raises(CommandRefused, match="is undone"):
         engine.resolve(run, calls.keys("a")[0])
@@ -136,7 +136,7 @@ def test_an_unresolved_effect_is_not_undone_and_a_person_closes_it(engine, calls
 def test_if_uncertain_runs_the_undo_on_the_steps_input(memory, calls):
     workflow = calls.saga("a").then(calls.failing("b", OSError), backoff=0)
     workflow = workflow.compensate_with(calls.undo("b"), if_uncertain=True)
-    run = settled(memory, workflow.compensate_on_failure())
+    run = worked_on(memory, workflow.compensate_on_failure())
     [undo] = calls.seen["undo_b"]
     assert (undo.state, undo.step_key) == (calls.seen["b"][0].state, calls.keys("b")[0])
     assert fates(memory, run) == [("a", "undone"), ("b", "undone")]
@@ -145,14 +145,14 @@ def test_if_uncertain_runs_the_undo_on_the_steps_input(memory, calls):
 @pytest.fixture
 def blocked(engine, calls):
     calls.errors["undo_b"] = OSError("refund is down")
-    return settled(engine, calls.saga("a", "b").then(calls.failing("c")).compensate_on_failure())
+    return worked_on(engine, calls.saga("a", "b").then(calls.failing("c")).compensate_on_failure())
 
 
 def test_an_undo_that_keeps_failing_blocks_all_below_it_until_retried(engine, calls, blocked):
     status = engine.workflow_status(blocked)
     assert (status.compensation, status.pending_compensations) == ("blocked", ["b", "a"])
     assert "refund is down" in status.compensation_error
-    assert events(engine, blocked).count("compensation_failed") == 3
+    assert events_of(engine, blocked).count("compensation_failed") == 3
     with pytest.raises(WorkflowFailed, match="blocked"):
         engine.result(blocked)
     calls.errors.clear()
@@ -182,7 +182,7 @@ def test_skipping_gives_up_on_a_hung_step(by_hand, calls):
 
 
 def test_skipping_gives_up_on_an_undo_that_no_worker_has(memory, calls):
-    run = settled(memory, calls.saga("a", "b"))
+    run = worked_on(memory, calls.saga("a", "b"))
     memory.register(calls.saga("a"))
     memory.cancel_workflow(run, force=True)
     assert (after_work(memory, run).missing_handlers, calls.undos) == (["b/undo"], [])
@@ -216,7 +216,7 @@ def test_a_running_step_is_told_of_a_cancel_awaited_and_undone_first(by_hand, ca
 
 
 def test_a_completed_workflow_is_cancelled_only_by_force(memory, calls):
-    run = settled(memory, calls.saga("a"))
+    run = worked_on(memory, calls.saga("a"))
     with pytest.raises(CommandRefused, match=r"already completed.*force=True"):
         memory.cancel_workflow(run)
     memory.cancel_workflow(run, force=True)
@@ -228,7 +228,7 @@ def test_a_cancel_that_beats_the_last_result_wins(by_hand, calls):
     assert bench.engine.cancel_workflow(bench.id).status == "cancelled"
     bench.finish_all()
     assert (bench.status.status, calls.undos) == ("cancelled", ["a"])
-    assert "workflow_completed" not in events(bench.engine, bench.id)
+    assert "workflow_completed" not in events_of(bench.engine, bench.id)
 
 
 def test_pause_stops_new_steps_but_not_results_signals_or_undos(by_hand, calls):
@@ -248,7 +248,7 @@ def test_pause_stops_new_steps_but_not_results_signals_or_undos(by_hand, calls):
 
 
 def test_retry_keeps_a_pause_and_cancel_clears_it(memory, calls):
-    run = settled(memory, Workflow("w").then(calls.failing("a")))
+    run = worked_on(memory, Workflow("w").then(calls.failing("a")))
     memory.pause_workflow(run)
     memory.retry_workflow(run)
     assert (after_work(memory, run).status, calls.order) == ("paused", ["a"])

@@ -18,7 +18,7 @@ from sagafold import (
     Workflow,
     WorkflowNotFound,
 )
-from tests.behaviour.calls import after_work, events, settled
+from tests.support.runs import after_work, events_of, worked_on
 
 
 def test_dispatch_only_records_and_a_worker_runs_it(engine, calls, clock):
@@ -30,7 +30,7 @@ def test_dispatch_only_records_and_a_worker_runs_it(engine, calls, clock):
     assert engine.result(run, timeout=60) == {"n": 1, "a": True, "b": True, "last": "b"}
     assert engine.stop()
     steps = ["step_started", "step_completed"] * 2
-    assert events(engine, run) == ["workflow_started", *steps, "workflow_completed"]
+    assert events_of(engine, run) == ["workflow_started", *steps, "workflow_completed"]
     assert {entry.at for entry in engine.workflow_timeline(run)} == {clock.now()}
     assert engine.workflow_state_at(run, 0) == {"n": 1, "a": True, "last": "a"}
     assert [row.workflow_id for row in engine.list_workflows(status="completed")] == [run]
@@ -38,7 +38,7 @@ def test_dispatch_only_records_and_a_worker_runs_it(engine, calls, clock):
 
 def test_one_dispatch_key_is_one_run(engine, calls):
     workflow = calls.saga("a")
-    runs = {settled(engine, workflow, idempotency_key="order-1") for _ in range(2)}
+    runs = {worked_on(engine, workflow, idempotency_key="order-1") for _ in range(2)}
     assert (len(runs), calls.order) == (1, ["a"])
     with pytest.raises(SagafoldError, match="unique across workflows"):
         engine.dispatch(Workflow("other").delay(0), idempotency_key="order-1")
@@ -71,7 +71,7 @@ COMMANDS = {
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_command_is_signed_guarded_and_repeatable(memory, calls, name):
     calls.errors = {"b": OSError(), "undo_a": OSError()}
-    run = settled(memory, calls.saga("a", "b").compensate_on_failure("compensation" in name))
+    run = worked_on(memory, calls.saga("a", "b").compensate_on_failure("compensation" in name))
     if name == "resume_workflow":
         memory.pause_workflow(run)
     version, arguments = memory.workflow_status(run).version, COMMANDS[name](calls.keys("b")[0])
@@ -119,7 +119,7 @@ def test_a_prefix_finds_one_workflow_or_says_why_not(url, open_engine):
 @pytest.fixture
 def untouched(memory, calls):
     """A waiting run, which the test must leave as it is, and alone in its store."""
-    run = settled(memory, calls.saga("a").wait_for_signal("go"))
+    run = worked_on(memory, calls.saga("a").wait_for_signal("go"))
     before = memory.workflow_status(run)
     yield run
     assert after_work(memory, run) == before

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from sagafold import PermanentError, Step, Workflow, WorkflowFailed
-from tests.behaviour.calls import after_work, fates, settled
+from tests.support.runs import after_work, fates, worked_on
 
 
 def test_branches_run_at_once(engine):
@@ -66,7 +66,7 @@ def test_missing_items_fail_the_step_by_name(memory, state, cause):
 
 def test_a_branchs_undo_sees_the_merged_state_with_its_own_result_on_top(engine, calls):
     branches = [calls.branch(name, {"id": name, name: 1}) for name in "xy"]
-    settled(
+    worked_on(
         engine, Workflow("w").parallel(branches).then(calls.failing("z")).compensate_on_failure()
     )
     for name in "xy":
@@ -81,7 +81,7 @@ def items(calls, own_undo=True, **options):
 
 def test_an_items_undo_gets_the_settled_state_its_item_and_its_result(engine, calls):
     workflow = items(calls, concurrency=1).then(lambda _: {"items": [], "out": []})
-    run = settled(engine, workflow, {"items": [1, 2]})
+    run = worked_on(engine, workflow, {"items": [1, 2]})
     engine.cancel_workflow(run, force=True)
     engine.run_until_idle()
     state = {"items": [1, 2], "out": [10, 20]}
@@ -101,7 +101,7 @@ def test_siblings_of_a_failed_item_are_told_awaited_and_undone(by_hand, calls):
 
 def test_a_retry_reruns_only_the_parts_that_had_not_completed(engine, calls):
     calls.errors["x:2"] = PermanentError()
-    run = settled(engine, items(calls, concurrency=1), {"items": [1, 2, 3]})
+    run = worked_on(engine, items(calls, concurrency=1), {"items": [1, 2, 3]})
     calls.errors.clear()
     engine.retry_workflow(run)
     assert after_work(engine, run).state["out"] == [10, 20, 30]
@@ -114,12 +114,12 @@ def test_a_retry_reruns_only_the_parts_that_had_not_completed(engine, calls):
 def test_a_half_done_group_uses_only_its_parts_undos(memory, calls, own_undo, fate, undos):
     calls.errors["x:3"] = PermanentError()
     workflow = items(calls, own_undo, concurrency=1).compensate_with(calls.undo("group"))
-    run = settled(memory, workflow.compensate_on_failure(), {"items": [1, 2, 3]})
+    run = worked_on(memory, workflow.compensate_on_failure(), {"items": [1, 2, 3]})
     assert (fates(memory, run), calls.undos) == ([("x", fate)] * 2, undos)
 
 
 def test_a_completed_group_with_both_kinds_of_undo_runs_its_own_alone(memory, calls):
-    run = settled(memory, items(calls).compensate_with(calls.undo("group")), {"items": [1, 2]})
+    run = worked_on(memory, items(calls).compensate_with(calls.undo("group")), {"items": [1, 2]})
     assert memory.cancel_workflow(run, force=True).pending_compensations == ["x"]
     memory.run_until_idle()
     assert calls.undos == ["group"]
@@ -151,7 +151,7 @@ def test_a_half_done_groups_blind_undo_runs_once(memory, calls):
     calls.errors["x:2"] = PermanentError()
     workflow = items(calls, own_undo=False, concurrency=1).compensate_on_failure()
     workflow = workflow.compensate_with(calls.undo("group"), if_uncertain=True)
-    run = settled(memory, workflow, {"items": [1, 2]})
+    run = worked_on(memory, workflow, {"items": [1, 2]})
     memory.cancel_workflow(run)
     memory.run_until_idle()
     assert memory.rewind_workflow(run, "start").unresolved == []
@@ -162,7 +162,7 @@ def test_a_half_done_groups_blind_undo_runs_once(memory, calls):
 def test_a_groups_blind_undo_does_not_replace_a_parts_own(memory, calls):
     calls.errors["x:1"] = OSError()
     workflow = items(calls, if_uncertain=True, max_attempts=1).compensate_on_failure()
-    settled(
+    worked_on(
         memory, workflow.compensate_with(calls.undo("group"), if_uncertain=True), {"items": [1]}
     )
     assert calls.undos == ["group", "x:1"]

@@ -5,7 +5,7 @@ from itertools import count
 import pytest
 
 from sagafold import PermanentError, Workflow
-from tests.behaviour.calls import fates
+from tests.support.runs import fates
 
 
 def slow(calls, result, *, if_uncertain=False, attempts=1):

@@ -8,11 +8,11 @@ import pytest
 from sagafold import SnapshotNotFound, Workflow
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.state import decode_state
-from tests.behaviour.calls import after_work, settled
+from tests.support.runs import after_work, worked_on
 
 
 def test_a_fold_of_the_events_gives_the_status_and_runs_no_handler(engine, calls, clock):
-    run = settled(engine, calls.saga("a", "b").then(calls.failing("c")))
+    run = worked_on(engine, calls.saga("a", "b").then(calls.failing("c")))
     status, ran = engine.workflow_status(run), list(calls.order)
     clock.advance(days=400)
     folded = WorkflowAggregate.fold(entry.record for entry in engine.workflow_timeline(run)).run
@@ -26,7 +26,7 @@ def test_an_operator_with_no_code_steers_and_a_worker_does_the_rest(
     durable_url, open_engine, calls
 ):
     worker, operator = open_engine(durable_url), open_engine(durable_url)
-    run = settled(worker, calls.saga("a", "b").then(calls.failing("c")))
+    run = worked_on(worker, calls.saga("a", "b").then(calls.failing("c")))
     for command, work in [
         (operator.retry_workflow, ["c"]),
         (lambda run: operator.rewind_workflow(run, "a", compensate=True), ["undo_b", "b", "c"]),
@@ -41,7 +41,7 @@ def test_an_operator_with_no_code_steers_and_a_worker_does_the_rest(
 
 
 def test_a_rewind_only_appends_and_what_it_abandoned_stays_readable(engine, calls):
-    run = settled(engine, calls.saga("a", "b"))
+    run = worked_on(engine, calls.saga("a", "b"))
     before = [entry.record for entry in engine.workflow_timeline(run)]
     engine.rewind_workflow(run, "a", compensate=False)
     *earlier, rewound = engine.workflow_timeline(run)
@@ -74,7 +74,7 @@ def test_a_stored_name_is_never_imported(durable_url, open_engine):
 def test_a_run_keeps_its_shape_and_takes_a_fixed_handler_at_once(durable_url, open_engine, calls):
     broken = Workflow("w").then(lambda _: {"total": -1}, name="price").then(calls.handler("old"))
     with open_engine(durable_url) as first:
-        run = settled(first, broken)
+        run = worked_on(first, broken)
     fixed = Workflow("w").then(calls.handler("new")).then(lambda _: {"total": 5}, name="price")
     second = open_engine(durable_url, [fixed])
     second.rewind_workflow(run, "start")
@@ -88,7 +88,7 @@ def test_a_run_keeps_its_shape_and_takes_a_fixed_handler_at_once(durable_url, op
 def test_every_table_beside_the_log_can_be_dropped(open_engine, sqlite_url, calls):
     workflow = calls.saga("a").wait_for_signal("go").then(calls.handler("b"))
     with open_engine(sqlite_url) as engine:
-        run = settled(engine, workflow)
+        run = worked_on(engine, workflow)
         engine.signal(run, "go")
         listed = list(engine.list_workflows())
     with closing(sqlite3.connect(sqlite_url.removeprefix("sqlite:///"))) as database:
@@ -104,10 +104,10 @@ def test_every_table_beside_the_log_can_be_dropped(open_engine, sqlite_url, call
 
 def test_a_pruned_run_keeps_its_dispatch_key_and_cannot_be_rewound(engine, calls, clock):
     workflow = calls.saga("a")
-    run = settled(engine, workflow, idempotency_key="order-1")
+    run = worked_on(engine, workflow, idempotency_key="order-1")
     clock.advance(days=2)
     engine.prune(older_than=86_400)
-    assert (settled(engine, workflow, idempotency_key="order-1"), calls.order) == (run, ["a"])
+    assert (worked_on(engine, workflow, idempotency_key="order-1"), calls.order) == (run, ["a"])
     for go_back in (engine.rewind_workflow, engine.fork_workflow, engine.workflow_state_at):
         with pytest.raises(SnapshotNotFound, match="pruned"):
             go_back(run, "start")

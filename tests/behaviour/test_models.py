@@ -25,7 +25,7 @@ from pydantic import (
 )
 
 from sagafold import StateError, Workflow, WorkflowFailed
-from tests.behaviour.calls import after_work, fates, settled
+from tests.support.runs import after_work, fates, worked_on
 
 
 class Colour(enum.Enum):
@@ -79,7 +79,7 @@ def test_a_value_that_the_model_reads_comes_back_from_every_source(
         .for_each("items", lambda _, item: 0, "reduced", reducer=lambda _: value)
         .then(calls.handler("look"))
     )
-    run = settled(memory, workflow, {"items": [value]})
+    run = worked_on(memory, workflow, {"items": [value]})
     assert memory.workflow_status(run).error_message is None
     memory.rewind_workflow(run, 3, patch={"patched": value})
     memory.run_until_idle()
@@ -117,7 +117,7 @@ def test_aliases_are_read_everywhere_and_stored_by_name(memory):
         .wait_for_signal("go")
         .then(lambda state: {"userId": state.user_id * 2})
     )
-    run = settled(memory, workflow, {"userId": 1, "address": {"city": "Oslo"}})
+    run = worked_on(memory, workflow, {"userId": 1, "address": {"city": "Oslo"}})
     assert memory.workflow_status(run).state["user_id"] == 3
     memory.signal(run, "go", {"userId": 10})
     state = after_work(memory, run).state
@@ -152,7 +152,7 @@ def test_a_result_that_fails_the_model_is_unresolved_with_no_second_attempt(
         workflow = workflow.parallel([branch])
     else:
         workflow = workflow.then(branch.handler).compensate_with(branch.compensate_with)
-    run = settled(memory, workflow.compensate_on_failure(), {"userId": 1})
+    run = worked_on(memory, workflow.compensate_on_failure(), {"userId": 1})
     status = memory.workflow_status(run)
     assert "total" in status.error_message
     assert (status.compensation, calls.order) == ("done", ["bad"])
@@ -196,7 +196,7 @@ def test_a_field_that_parses_its_input_survives_other_updates(memory, calls):
 def test_an_unchanged_set_is_not_written_again(memory):
     model = create_model("Tagged", tags=(set[int], ...))
     workflow = Workflow("w", model).then(lambda _: {"tags": set([8, 0])})  # noqa: C405
-    run = settled(memory, workflow, {"tags": [0, 8]})
+    run = worked_on(memory, workflow, {"tags": [0, 8]})
     assert not any(entry.state_diff for entry in memory.workflow_timeline(run)[1:])
 
 
@@ -215,7 +215,7 @@ def test_a_secret_is_refused_rather_than_masked_or_leaked(memory):
     with pytest.raises(StateError, match=r"\['password'\] is a secret") as refusal:
         memory.dispatch(workflow, {"password": "hunter2"})
     assert "hunter2" not in str(refusal.value)
-    run = settled(memory, workflow)
+    run = worked_on(memory, workflow)
     with pytest.raises(StateError, match="is a secret"):
         memory.rewind_workflow(run, "start", patch={"password": SECRET})
 

@@ -5,7 +5,7 @@ from itertools import count
 import pytest
 
 from sagafold import CommandRefused, DecisionRequired, SnapshotNotFound, Workflow
-from tests.behaviour.calls import after_work, events, fates, settled
+from tests.support.runs import after_work, events_of, fates, worked_on
 
 
 def plain(calls, *names):
@@ -17,27 +17,27 @@ def plain(calls, *names):
 
 @pytest.mark.parametrize("target", [0, "a"])
 def test_a_rewind_restores_the_state_after_a_step_and_runs_on(engine, calls, target):
-    run = settled(engine, plain(calls, "a", "b").then(calls.failing("c")), queue="q", priority=3)
+    run = worked_on(engine, plain(calls, "a", "b").then(calls.failing("c")), queue="q", priority=3)
     engine.rewind_workflow(run, target)
     status = engine.workflow_status(run)
     assert (status.state, status.current_step, status.status) == ({"a": True}, 1, "running")
     assert (status.error_message, status.failed_at) == (None, None)
     assert (status.queue, status.priority, status.total_steps) == ("q", 3, 3)
-    assert events(engine, run)[-1] == "workflow_rewound"
+    assert events_of(engine, run)[-1] == "workflow_rewound"
     calls.errors.clear()
     assert after_work(engine, run).status == "completed"
     assert calls.order == ["a", "b", "c", "b", "c"]
 
 
 def test_rewinding_to_the_start_restores_the_input(memory, calls):
-    status = memory.rewind_workflow(settled(memory, plain(calls, "a"), {"n": 1}), "start")
+    status = memory.rewind_workflow(worked_on(memory, plain(calls, "a"), {"n": 1}), "start")
     assert (status.state, status.current_step) == ({"n": 1}, 0)
 
 
 def test_rewinding_to_the_last_step_completes_again(memory, calls):
-    run = settled(memory, plain(calls, "a"))
+    run = worked_on(memory, plain(calls, "a"))
     assert memory.rewind_workflow(run, 0).status == "completed"
-    assert (events(memory, run).count("workflow_completed"), calls.order) == (2, ["a"])
+    assert (events_of(memory, run).count("workflow_completed"), calls.order) == (2, ["a"])
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_a_rewind_works_in_every_status(memory, calls, status):
         "completed": start,
         "failed": start.then(calls.failing("c")),
     }.get(status, start.delay(60))
-    run = settled(memory, workflow)
+    run = worked_on(memory, workflow)
     if command := {"paused": memory.pause_workflow, "cancelled": memory.cancel_workflow}.get(
         status
     ):
@@ -68,7 +68,7 @@ def test_a_rewind_works_in_every_status(memory, calls, status):
 
 
 def test_a_step_that_a_rewind_abandoned_is_no_target(memory, calls):
-    run = settled(memory, plain(calls, "a", "b"))
+    run = worked_on(memory, plain(calls, "a", "b"))
     version = memory.rewind_workflow(run, "a").version
     with pytest.raises(SnapshotNotFound, match=r"step 1 \(b\) has not completed"):
         memory.rewind_workflow(run, "b")
@@ -80,7 +80,7 @@ def test_the_latest_completion_counts_and_leads_where_it_really_led(memory, call
         return {"n": state["n"] + 1, "_next_step": "tally" if state["n"] < 2 else "end"}
 
     workflow = Workflow("w").then(tally).then(calls.handler("jumped")).then(calls.handler("end"))
-    run = settled(memory, workflow, {"n": 0})
+    run = worked_on(memory, workflow, {"n": 0})
     assert memory.plan_rewind(run, 0).steps_to_rerun == ["end"]
     status = memory.rewind_workflow(run, 0)
     assert (status.state, status.current_step) == ({"n": 3}, 2)
@@ -89,7 +89,7 @@ def test_the_latest_completion_counts_and_leads_where_it_really_led(memory, call
 
 
 def test_abandoning_effects_needs_a_decision(memory, calls):
-    run = settled(memory, calls.saga("a", "b", "c"))
+    run = worked_on(memory, calls.saga("a", "b", "c"))
     before = memory.workflow_status(run)
     with pytest.raises(DecisionRequired, match=r"of c, b\..*compensate=True.*compensate=False"):
         memory.rewind_workflow(run, "a")
@@ -100,14 +100,14 @@ def test_abandoning_effects_needs_a_decision(memory, calls):
 @pytest.mark.parametrize("policy", [True, False])
 @pytest.mark.parametrize("asked", [None, True, False])
 def test_the_policy_decides_unless_the_caller_does(memory, calls, policy, asked):
-    run = settled(memory, calls.saga("a", "b").compensate_on_rewind(policy))
+    run = worked_on(memory, calls.saga("a", "b").compensate_on_rewind(policy))
     memory.rewind_workflow(run, "a", compensate=asked)
     memory.run_until_idle()
     assert calls.undos == ["b"] * (policy if asked is None else asked)
 
 
 def test_a_compensating_rewind_undoes_in_reverse_before_running_on(engine, calls):
-    run = settled(engine, calls.saga("a", "b", "c").on_cancel(calls.handler("hook")))
+    run = worked_on(engine, calls.saga("a", "b", "c").on_cancel(calls.handler("hook")))
     engine.rewind_workflow(run, "a", compensate=True)
     assert after_work(engine, run).status == "completed"
     assert calls.order == ["a", "b", "c", "undo_c", "undo_b", "b", "c"]
@@ -117,7 +117,7 @@ def test_a_compensating_rewind_undoes_in_reverse_before_running_on(engine, calls
 def test_kept_effects_stand_until_a_later_unwinding_undoes_each_with_its_snapshot(engine, calls):
     charges = count(1)
     charge = calls.handler("b", lambda _: {"charge": next(charges)})
-    run = settled(engine, calls.saga("a").then(charge).compensate_with(calls.undo("b")))
+    run = worked_on(engine, calls.saga("a").then(charge).compensate_with(calls.undo("b")))
     engine.rewind_workflow(run, "a", compensate=False)
     engine.run_until_idle()
     found = [(effect.fate, effect.abandoned) for effect in engine.effects(run)]
@@ -133,7 +133,7 @@ def test_going_back_is_refused_while_unwinding_or_onto_what_is_gone(memory, call
     workflow = plain(calls, "a")
     for name in "bc":
         workflow = workflow.then(calls.handler(name)).compensate_with(calls.undo(name))
-    run = settled(memory, workflow)
+    run = worked_on(memory, workflow)
     memory.cancel_workflow(run, force=True)
     with pytest.raises(CommandRefused, match="still unwinding"):
         go_back(run, "start")
@@ -147,7 +147,7 @@ def test_going_back_is_refused_while_unwinding_or_onto_what_is_gone(memory, call
 
 @pytest.mark.parametrize("compensate", [True, False])
 def test_a_plan_says_what_a_rewind_would_do_and_changes_nothing(memory, calls, compensate):
-    run = settled(memory, calls.saga("a", "b", "c"))
+    run = worked_on(memory, calls.saga("a", "b", "c"))
     before = memory.workflow_status(run)
     plan = memory.plan_rewind(run, "a", compensate=compensate, actor="on-call", reason="a look")
     assert after_work(memory, run) == before
@@ -179,7 +179,7 @@ def test_a_plan_lists_a_step_in_doubt_once(by_hand, calls):
 @pytest.mark.parametrize(("target", "keys"), [("a", 1), ("start", 2)])
 def test_an_unknown_outcome_keeps_its_key_only_just_after_the_target(memory, calls, target, keys):
     calls.errors["b"] = TimeoutError()
-    run = settled(memory, calls.saga("a", "b"))
+    run = worked_on(memory, calls.saga("a", "b"))
     calls.errors.clear()
     memory.rewind_workflow(run, target, compensate=False)
     status = after_work(memory, run)
@@ -188,7 +188,7 @@ def test_an_unknown_outcome_keeps_its_key_only_just_after_the_target(memory, cal
 
 
 def test_timers_and_the_deadline_start_afresh(memory, calls, clock):
-    run = settled(memory, plain(calls, "a").delay(60).must_complete_within(70))
+    run = worked_on(memory, plain(calls, "a").delay(60).must_complete_within(70))
     clock.advance(50)
     memory.rewind_workflow(run, "a")
     memory.run_until_idle()
@@ -199,7 +199,7 @@ def test_timers_and_the_deadline_start_afresh(memory, calls, clock):
 
 
 def test_old_signals_do_not_approve_new_work(memory, calls):
-    run = settled(memory, plain(calls, "a").wait_for_signal("ok").delay(60))
+    run = worked_on(memory, plain(calls, "a").wait_for_signal("ok").delay(60))
     memory.signal(run, "ok")
     memory.signal(run, "ok")
     assert after_work(memory, run).current_step == 2
@@ -223,7 +223,7 @@ def test_a_running_step_is_awaited_and_its_result_changes_no_state(by_hand, call
 
 
 def test_a_fork_runs_on_from_a_step_with_an_empty_ledger(engine, calls):
-    run = settled(engine, calls.saga("a", "b"))
+    run = worked_on(engine, calls.saga("a", "b"))
     original = engine.workflow_status(run)
     fork = engine.fork_workflow(run, to_step="a", idempotency_key="once")
     assert engine.fork_workflow(run, to_step="a", idempotency_key="once") == fork

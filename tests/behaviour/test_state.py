@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from sagafold import LimitExceeded, Limits, StateError, Workflow, WorkflowFailed
-from tests.behaviour.calls import after_work, fates, settled
+from tests.support.runs import after_work, fates, worked_on
 
 VALUES = {
     "json": [None, True, 1, 1.0, "", {"a": []}],
@@ -38,7 +38,7 @@ def test_values_come_back_equal_and_of_their_type_after_a_restart(durable_url, o
         .then(calls.handler("look"))
     )
     with open_engine(durable_url) as first:
-        run = settled(first, workflow, VALUES)
+        run = worked_on(first, workflow, VALUES)
         first.signal(run, "go", VALUES)
     open_engine(durable_url, [workflow]).run_until_idle()
     more = {"result": VALUES, "payload": VALUES, "results": VALUES["moments"]}
@@ -54,7 +54,7 @@ def test_what_would_not_come_back_equal_is_refused_with_its_path(memory, calls, 
     workflow = Workflow("w").wait_for_signal("go").then(calls.handler("a", bad), backoff=0)
     with pytest.raises(StateError, match=path):
         memory.dispatch(workflow, bad)
-    run = settled(memory, workflow)
+    run = worked_on(memory, workflow)
     with pytest.raises(StateError, match=path):
         memory.signal(run, "go", bad)
     memory.signal(run, "go")
@@ -67,7 +67,7 @@ def test_what_would_not_come_back_equal_is_refused_with_its_path(memory, calls, 
 @pytest.mark.parametrize("result", [7, [("a", 1)], {"_next_step": "nowhere"}, {"big": "x" * 200}])
 def test_a_result_that_cannot_be_used_is_unresolved(open_engine, calls, result):
     engine = open_engine(limits=Limits(max_state_bytes=100))
-    run = settled(engine, Workflow("w").then(calls.handler("a", result), backoff=0))
+    run = worked_on(engine, Workflow("w").then(calls.handler("a", result), backoff=0))
     assert (engine.workflow_status(run).status, calls.order) == ("failed", ["a"])
     assert fates(engine, run) == [("a", "unresolved")]
 
@@ -125,7 +125,7 @@ def test_only_next_step_is_reserved(memory):
     workflow = Workflow("w").then(lambda _: {"_next_step": "go", "_mine": 1}).wait_for_signal("go")
     with pytest.raises(StateError, match="_next_step"):
         memory.dispatch(workflow, {"_next_step": "go"})
-    run = settled(memory, workflow)
+    run = worked_on(memory, workflow)
     with pytest.raises(StateError, match="_next_step"):
         memory.signal(run, "go", {"_next_step": "go"})
     assert memory.workflow_status(run).state == {"_mine": 1}

@@ -3,7 +3,7 @@
 import pytest
 
 from sagafold import DefinitionError, SagafoldError, Workflow, context
-from tests.behaviour.calls import after_work, settled
+from tests.support.runs import after_work, worked_on
 
 KINDS = {
     "then": (lambda w: w.then(lambda _: {"out": 1}, name="it"), 1),
@@ -47,14 +47,14 @@ def test_every_kind_of_step_is_undone_with_its_own_snapshot(memory, calls, clock
 @pytest.mark.parametrize("kind", ["delay", "wait_for_signal", "wait_for_workflow"])
 def test_a_wait_that_never_ended_is_not_undone(memory, calls, kind):
     workflow = KINDS[kind][0](calls.saga("a")).compensate_with(calls.undo("it"))
-    run = settled(memory, workflow, {"other": memory.dispatch(Workflow("other").delay(60))})
+    run = worked_on(memory, workflow, {"other": memory.dispatch(Workflow("other").delay(60))})
     memory.cancel_workflow(run)
     assert (after_work(memory, run).compensation, calls.undos) == ("done", ["a"])
 
 
 def test_a_delay_outlives_its_engine(durable_url, open_engine, clock):
     with open_engine(durable_url) as first:
-        run = settled(first, Workflow("w").delay(seconds=1, minutes=1, hours=1, days=1))
+        run = worked_on(first, Workflow("w").delay(seconds=1, minutes=1, hours=1, days=1))
     second = open_engine(durable_url)
     clock.advance(days=1, hours=1, minutes=1)
     assert after_work(second, run).status == "running"
@@ -71,7 +71,7 @@ def test_early_signals_are_kept_in_order(engine):
 
 @pytest.mark.parametrize("ending", ["completed", "cancelled"])
 def test_a_signal_to_an_ended_run_is_refused(memory, ending):
-    run = settled(memory, Workflow("w").delay(0 if ending == "completed" else 60))
+    run = worked_on(memory, Workflow("w").delay(0 if ending == "completed" else 60))
     if ending == "cancelled":
         memory.cancel_workflow(run)
     with pytest.raises(SagafoldError, match=ending):
@@ -82,7 +82,7 @@ def test_a_signal_to_an_ended_run_is_refused(memory, ending):
 def test_waiting_for_a_workflow_follows_its_outcome(engine, calls, ending):
     last = (calls.failing if ending == "failed" else calls.handler)("last")
     other = engine.dispatch(Workflow("other").wait_for_signal("go").then(last))
-    run = settled(engine, Workflow("w").wait_for_workflow(other))
+    run = worked_on(engine, Workflow("w").wait_for_workflow(other))
     assert engine.workflow_status(run).status == "waiting_for_workflows"
     if ending == "cancelled":
         engine.cancel_workflow(other)
@@ -123,14 +123,14 @@ class Awaited:
     ],
 )
 def test_every_form_of_handler_serves_as_a_step_and_an_undo(memory, handler, name):
-    run = settled(memory, Workflow("w").then(handler).compensate_with(handler))
+    run = worked_on(memory, Workflow("w").then(handler).compensate_with(handler))
     assert memory.result(run) == {"step": name}
     memory.cancel_workflow(run, force=True)
     assert after_work(memory, run).compensation == "done"
 
 
 def test_context_names_its_run_and_exists_only_in_a_handler(memory):
-    run = settled(memory, Workflow("w").then(lambda _: {"id": context().workflow_id}))
+    run = worked_on(memory, Workflow("w").then(lambda _: {"id": context().workflow_id}))
     assert memory.result(run) == {"id": run}
     with pytest.raises(SagafoldError, match="only inside"):
         context()
@@ -139,14 +139,16 @@ def test_context_names_its_run_and_exists_only_in_a_handler(memory):
 def test_building_on_a_definition_leaves_it_as_it_was(memory, calls):
     base = Workflow("w").then(calls.handler("a"))
     base.compensate_with(calls.undo("a")).then(calls.handler("b"))
-    status = memory.workflow_status(settled(memory, base))
+    status = memory.workflow_status(worked_on(memory, base))
     assert (status.total_steps, status.pending_compensations) == (1, [])
 
 
 def test_a_steps_attempts_override_the_workflows(memory, calls):
     for name, attempts in (("default", None), ("own", 2)):
         step = calls.failing(name, OSError)
-        settled(memory, Workflow(name).then(step, max_attempts=attempts, backoff=0).max_attempts(5))
+        worked_on(
+            memory, Workflow(name).then(step, max_attempts=attempts, backoff=0).max_attempts(5)
+        )
     assert calls.order == ["default"] * 5 + ["own"] * 2
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from sagafold import Engine, Workflow, context
 from tests.support.processes import eventually
+from tests.support.runs import events_of
 
 
 class Call(NamedTuple):
@@ -73,10 +74,6 @@ def work(url, workflows=None, *, log=None, **options):
     engine.start()
     while True:
         time.sleep(1)
-
-
-def events_of(engine, workflow_id):
-    return [entry.event for entry in engine.workflow_timeline(workflow_id)]
 
 
 def assert_undisturbed(engine, workflow_id):

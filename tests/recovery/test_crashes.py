@@ -6,8 +6,9 @@ import psycopg
 import pytest
 
 from sagafold import Engine, Limits, StoreError, Workflow, WorkflowFailed, context
-from tests.recovery.rig import ABC, Notes, events_of, step, undo, work
+from tests.recovery.rig import ABC, Notes, step, undo, work
 from tests.support.processes import FORKS, die, ended, eventually
+from tests.support.runs import events_of
 
 
 def dispatch_pause_and_die(url, state):

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.recovery.rig import ABC, events_of
+from tests.recovery.rig import ABC
 from tests.support.processes import eventually
+from tests.support.runs import events_of
 
 OPENING = """
 import asyncio, signal, sys, threading, time

@@ -7,8 +7,9 @@ from datetime import UTC, datetime, timedelta
 from sagafold import Workflow
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.testing import ManualClock
-from tests.recovery.rig import ABC, assert_undisturbed, events_of, work
+from tests.recovery.rig import ABC, assert_undisturbed, work
 from tests.support.processes import eventually
+from tests.support.runs import events_of
 
 
 def test_any_number_of_processes_share_a_store_and_each_step_runs_once(

@@ -14,8 +14,9 @@ from sagafold import StoreUnavailable, Workflow
 from sagafold.infrastructure.postgres import PostgresStore
 from sagafold.testing import ManualClock
 from sagafold.worker import threads
-from tests.recovery.rig import ABC, assert_undisturbed, events_of, step, work
+from tests.recovery.rig import ABC, assert_undisturbed, step, work
 from tests.support.processes import eventually
+from tests.support.runs import events_of
 
 
 @contextmanager

@@ -88,27 +88,3 @@ class Mortal:
 
     def close(self):
         pass
-
-
-def started(engine, workflow, state=None, **options):
-    workflow_id = engine.dispatch(workflow, state, **options)
-    engine.run_until_idle()
-    return workflow_id
-
-
-def settled(engine, workflow_id):
-    engine.run_until_idle()
-    return engine.workflow_status(workflow_id)
-
-
-def outcome(engine, workflow, state=None):
-    return engine.workflow_status(started(engine, workflow, state))
-
-
-def positions(engine, workflow_id, step=None):
-    """Where steps completed on the current path."""
-    return [
-        entry.position
-        for entry in engine.workflow_timeline(workflow_id)
-        if entry.event == "step_completed" and not entry.abandoned and step in (None, entry.step)
-    ]

@@ -3,7 +3,7 @@ from uuid import uuid4
 import pytest
 
 from sagafold import END, Workflow, workflow_id_for
-from tests.vocabulary.support import outcome, settled, started
+from tests.support.runs import after_work, outcome, worked_on
 
 gate = Workflow("gate").wait_for_signal("open")
 
@@ -13,22 +13,22 @@ def waiter(**options):
 
 
 def gates(engine, count):
-    return [started(engine, gate, {"n": n}) for n in range(count)]
+    return [worked_on(engine, gate, {"n": n}) for n in range(count)]
 
 
 def test_a_detached_workflow_outlives_the_cancel_of_its_starter(engine):
     flow = Workflow("w").start_workflow(gate, "id").wait_for_signal("never")
-    starter = started(engine, flow, {"n": 1})
+    starter = worked_on(engine, flow, {"n": 1})
     detached = engine.cancel_workflow(starter).state["id"]
     engine.signal(detached, "open")
-    assert (settled(engine, detached).status, engine.result(detached)) == ("completed", {"n": 1})
+    assert (after_work(engine, detached).status, engine.result(detached)) == ("completed", {"n": 1})
 
 
 def test_an_undo_can_cancel_a_detached_workflow(engine):
     flow = Workflow("w").start_workflow(gate, "id")
-    starter = started(engine, flow.compensate_with(lambda s: engine.cancel_workflow(s["id"])))
+    starter = worked_on(engine, flow.compensate_with(lambda s: engine.cancel_workflow(s["id"])))
     detached = engine.cancel_workflow(starter, force=True).state["id"]
-    assert settled(engine, detached).status == "cancelled"
+    assert after_work(engine, detached).status == "cancelled"
 
 
 @pytest.mark.parametrize(
@@ -37,26 +37,26 @@ def test_an_undo_can_cancel_a_detached_workflow(engine):
 )
 def test_the_first_to_complete_win_and_are_listed_in_order(engine, clock, options, winners):
     ids = gates(engine, 3)
-    early = started(engine, waiter(**options), {"ids": ids})
+    early = worked_on(engine, waiter(**options), {"ids": ids})
     for count, n in enumerate((2, 0, 1)):
         waiting = engine.workflow_status(early).status == "waiting_for_workflows"
         assert waiting == (count < len(winners))
         clock.advance(seconds=1)
         engine.signal(ids[n], "open")
         engine.run_until_idle()
-    for workflow_id in (early, started(engine, waiter(**options), {"ids": ids})):
+    for workflow_id in (early, worked_on(engine, waiter(**options), {"ids": ids})):
         assert [end["n"] for end in engine.result(workflow_id)["ends"]] == winners
 
 
 def test_the_wait_fails_as_soon_as_too_few_can_complete(engine):
     ids = gates(engine, 3)
-    every = started(engine, waiter(), {"ids": ids})
-    two = started(engine, waiter(mode="quorum", quorum=2), {"ids": ids})
+    every = worked_on(engine, waiter(), {"ids": ids})
+    two = worked_on(engine, waiter(mode="quorum", quorum=2), {"ids": ids})
     engine.cancel_workflow(ids[0])
-    assert f"({ids[0]}) was cancelled" in settled(engine, every).error_message
-    assert settled(engine, two).status == "waiting_for_workflows"
+    assert f"({ids[0]}) was cancelled" in after_work(engine, every).error_message
+    assert after_work(engine, two).status == "waiting_for_workflows"
     engine.cancel_workflow(ids[1])
-    assert settled(engine, two).status == "failed"
+    assert after_work(engine, two).status == "failed"
 
 
 def test_waiting_for_all_of_none_is_over_at_once(engine):
@@ -77,9 +77,9 @@ def test_bad_ids_fail_the_wait(engine, state, error):
 
 
 def test_a_wait_for_workflows_can_time_out(engine, clock):
-    workflow_id = started(engine, waiter(timeout=60, on_timeout=END), {"ids": gates(engine, 1)})
+    workflow_id = worked_on(engine, waiter(timeout=60, on_timeout=END), {"ids": gates(engine, 1)})
     clock.advance(minutes=1)
-    status = settled(engine, workflow_id)
+    status = after_work(engine, workflow_id)
     assert (status.status, "ends" in status.state) == ("completed", False)
 
 
@@ -89,14 +89,14 @@ def test_a_ring_of_waits_fails_all_its_members_and_is_named(open_engine, url, si
     for n in range(size):
         engine.dispatch(waiter(), {"ids": [ids[(n + 1) % size]]}, idempotency_key=str(n))
     for workflow_id in ids:
-        error = settled(engine, workflow_id).error_message
+        error = after_work(engine, workflow_id).error_message
         assert "in a cycle" in error
         assert all(str(member) in error for member in ids)
 
 
 def test_a_child_that_waits_for_its_parent_is_a_cycle(engine):
     flow = Workflow("parent").run_workflow(waiter())
-    workflow_id = started(engine, flow, {"ids": [workflow_id_for("p")]}, idempotency_key="p")
+    workflow_id = worked_on(engine, flow, {"ids": [workflow_id_for("p")]}, idempotency_key="p")
     assert "in a cycle" in engine.workflow_status(workflow_id).error_message
 
 
@@ -105,18 +105,18 @@ def test_a_ring_with_a_way_out_is_a_cycle_only_once_that_is_gone(engine, opens):
     (way_out,) = gates(engine, 1)
     either = waiter(mode="any")
     first = engine.dispatch(either, {"ids": [workflow_id_for("b"), way_out]})
-    second = started(engine, either, {"ids": [first]}, idempotency_key="b")
+    second = worked_on(engine, either, {"ids": [first]}, idempotency_key="b")
     assert engine.workflow_status(second).status == "waiting_for_workflows"
     engine.signal(way_out, "open") if opens else engine.cancel_workflow(way_out)
-    assert settled(engine, second).status == ("completed" if opens else "failed")
+    assert after_work(engine, second).status == ("completed" if opens else "failed")
 
 
 def test_two_paths_to_one_workflow_are_no_cycle(engine):
     (shared,) = gates(engine, 1)
-    middle = [started(engine, waiter(), {"ids": [shared]}) for _ in range(2)]
-    top = started(engine, waiter(), {"ids": middle})
+    middle = [worked_on(engine, waiter(), {"ids": [shared]}) for _ in range(2)]
+    top = worked_on(engine, waiter(), {"ids": middle})
     engine.signal(shared, "open")
-    assert settled(engine, top).status == "completed"
+    assert after_work(engine, top).status == "completed"
 
 
 @pytest.mark.parametrize("concurrency", [1, 2])
@@ -126,6 +126,6 @@ def test_a_race_of_children_that_hangs_on_a_wait_for_the_parent_is_ended(engine,
     flow = Workflow("parent").for_each(
         "items", child, mode="first_success", concurrency=concurrency
     )
-    parent = started(engine, flow, {"items": [workflow_id_for("p"), other]}, idempotency_key="p")
+    parent = worked_on(engine, flow, {"items": [workflow_id_for("p"), other]}, idempotency_key="p")
     engine.cancel_workflow(other)
-    assert settled(engine, parent).status == "failed"
+    assert after_work(engine, parent).status == "failed"

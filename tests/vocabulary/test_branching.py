@@ -1,7 +1,7 @@
 import pytest
 
 from sagafold import END, SnapshotNotFound, Workflow
-from tests.vocabulary.support import outcome, settled, started
+from tests.support.runs import after_work, outcome, worked_on
 
 
 def test_end_completes_the_run_and_the_jump_stays_out_of_the_state(engine, world):
@@ -18,7 +18,7 @@ def test_a_step_reached_twice_by_a_jump_is_undone_twice_with_its_own_snapshots(e
         .compensate_with(lambda state: undone.append(state["n"]))
         .then(lambda state: {"_next_step": "add" if state["n"] < 3 else None})
     )
-    workflow_id = started(engine, flow, {"n": 0})
+    workflow_id = worked_on(engine, flow, {"n": 0})
     engine.cancel_workflow(workflow_id, force=True)
     engine.run_until_idle()
     assert undone == [3, 2, 1]
@@ -49,7 +49,7 @@ def test_a_branch_or_an_item_cannot_jump(engine):
 
 def test_a_rewind_to_a_jump_goes_where_it_led(engine, world):
     flow = Workflow("w").then(world.step("a", _next_step="c")).then(world.step("b"))
-    workflow_id = started(engine, flow.then(world.step("c")))
+    workflow_id = worked_on(engine, flow.then(world.step("c")))
     assert engine.plan_rewind(workflow_id, "a").steps_to_rerun == ["c"]
     engine.rewind_workflow(workflow_id, "a")
     engine.run_until_idle()
@@ -75,7 +75,7 @@ def test_any_kind_of_step_can_be_skipped_and_is_then_neither_undone_nor_a_target
     engine, world, add
 ):
     flow = add(Workflow("w"), world, name="maybe", when=lambda state: False)
-    workflow_id = started(engine, flow.compensate_with(world.undo))
+    workflow_id = worked_on(engine, flow.compensate_with(world.undo))
     assert engine.workflow_status(workflow_id).status == "completed"
     assert (world.log, engine.effects(workflow_id)) == ([], [])
     with pytest.raises(SnapshotNotFound):
@@ -83,8 +83,8 @@ def test_any_kind_of_step_can_be_skipped_and_is_then_neither_undone_nor_a_target
 
 
 def test_a_condition_that_raises_fails_the_run_and_its_fix_is_retried(engine, world):
-    workflow_id = started(engine, world.then(Workflow("w"), "a", when=lambda state: state["vip"]))
+    workflow_id = worked_on(engine, world.then(Workflow("w"), "a", when=lambda state: state["vip"]))
     assert "a/when raised KeyError" in engine.workflow_status(workflow_id).error_message
     engine.register(world.then(Workflow("w"), "a", when=lambda state: state.get("vip", True)))
     engine.retry_workflow(workflow_id)
-    assert (settled(engine, workflow_id).status, world.done) == ("completed", ["a"])
+    assert (after_work(engine, workflow_id).status, world.done) == ("completed", ["a"])

@@ -1,7 +1,8 @@
 import pytest
 
 from sagafold import CommandRefused, Limits, Workflow, context
-from tests.vocabulary.support import Mortal, outcome, settled, started
+from tests.support.runs import after_work, outcome, worked_on
+from tests.vocabulary.support import Mortal
 
 
 def spending(units):
@@ -66,9 +67,9 @@ def test_a_childs_cost_counts_in_its_parent(engine):
 
 def test_a_rewind_gives_back_the_budget_of_what_it_abandons(engine):
     flow = Workflow("w").then(spending(1)).then(lambda state: context().spend(state["price"]))
-    workflow_id = started(engine, flow.budget(max_cost=5), {"price": 9})
+    workflow_id = worked_on(engine, flow.budget(max_cost=5), {"price": 9})
     engine.rewind_workflow(workflow_id, 0, patch={"price": 4})
-    status = settled(engine, workflow_id)
+    status = after_work(engine, workflow_id)
     assert (status.status, status.cost) == ("completed", 5)
 
 
@@ -91,16 +92,16 @@ def test_a_failure_of_the_pivot_itself_unwinds(engine, world):
 
 def test_a_failure_past_the_pivot_keeps_the_ledger_and_can_be_retried(engine, world):
     world.broken.add("email")
-    workflow_id = started(engine, shipping(world))
+    workflow_id = worked_on(engine, shipping(world))
     assert engine.workflow_status(workflow_id).status == "failed"
     world.broken.clear()
     engine.retry_workflow(workflow_id)
-    assert (settled(engine, workflow_id).status, world.undone) == ("completed", [])
+    assert (after_work(engine, workflow_id).status, world.undone) == ("completed", [])
 
 
 def test_a_cancel_past_the_pivot_needs_force(engine, world):
     world.broken.add("email")
-    workflow_id = started(engine, shipping(world))
+    workflow_id = worked_on(engine, shipping(world))
     with pytest.raises(CommandRefused, match=r"point of no return.*force=True"):
         engine.cancel_workflow(workflow_id)
     engine.cancel_workflow(workflow_id, force=True)
@@ -116,11 +117,11 @@ def test_a_cancel_while_the_pivot_runs_needs_force(open_engine, world):
 
     engine = open_engine(runner=Mortal(after_each=cancel))
     workflow_id = engine.dispatch(shipping(world))
-    assert settled(engine, workflow_id).status == "completed"
+    assert after_work(engine, workflow_id).status == "completed"
 
 
 def test_only_a_rewind_across_the_pivot_needs_force_and_then_it_lies_ahead_again(engine, world):
-    workflow_id = started(engine, shipping(world))
+    workflow_id = worked_on(engine, shipping(world))
     engine.rewind_workflow(workflow_id, "ship", compensate=True)
     engine.run_until_idle()
     for call in (engine.plan_rewind, engine.rewind_workflow):
@@ -128,14 +129,14 @@ def test_only_a_rewind_across_the_pivot_needs_force_and_then_it_lies_ahead_again
             call(workflow_id, "charge", compensate=True)
     world.broken.add("ship")
     engine.rewind_workflow(workflow_id, "charge", compensate=True, force=True)
-    assert (settled(engine, workflow_id).status, world.standing) == ("failed", [])
+    assert (after_work(engine, workflow_id).status, world.standing) == ("failed", [])
 
 
 def test_a_fork_from_past_the_pivot_is_past_it_too(engine, world):
-    workflow_id = started(engine, shipping(world))
+    workflow_id = worked_on(engine, shipping(world))
     world.broken.add("email")
     fork = engine.fork_workflow(workflow_id, "ship")
-    assert (settled(engine, fork).status, world.undone) == ("failed", [])
+    assert (after_work(engine, fork).status, world.undone) == ("failed", [])
 
 
 @pytest.mark.parametrize("broken", ["email", "after"])
@@ -148,9 +149,9 @@ def test_a_childs_pivot_protects_its_parent(engine, world, broken):
 
 def test_a_deadline_or_a_crash_does_not_forget_the_pivot(open_engine, sqlite_url, clock, world):
     flow = shipping(world).wait_for_signal("delivered").must_complete_within(days=1)
-    workflow_id = started(open_engine(sqlite_url), flow)
+    workflow_id = worked_on(open_engine(sqlite_url), flow)
     clock.advance(days=1)
-    assert settled(open_engine(sqlite_url, [flow]), workflow_id).status == "failed"
+    assert after_work(open_engine(sqlite_url, [flow]), workflow_id).status == "failed"
     assert world.undone == []
 
 

@@ -8,8 +8,9 @@ from starlette.testclient import TestClient
 
 from sagafold import Workflow
 from sagafold.inspector import create_app
+from tests.support.runs import positions
 from tests.vocabulary.constructs import CONSTRUCTS
-from tests.vocabulary.support import Killed, Mortal, World, positions
+from tests.vocabulary.support import Killed, Mortal, World
 
 ENDS = ("completed", "failed", "cancelled")
 LEASE = 5

@@ -1,7 +1,8 @@
 import pytest
 
 from sagafold import PermanentError, Workflow, context
-from tests.vocabulary.support import Mortal, outcome, settled, started
+from tests.support.runs import after_work, outcome, worked_on
+from tests.vocabulary.support import Mortal
 
 
 @pytest.fixture
@@ -33,9 +34,9 @@ def test_winners_are_in_item_order_whatever_order_they_finished_in(engine, clock
         return item
 
     flow = Workflow("w").for_each("items", book, "won", mode="quorum", quorum=2, backoff=10)
-    workflow_id = started(engine, flow, {"items": [1, 2, 0]})
+    workflow_id = worked_on(engine, flow, {"items": [1, 2, 0]})
     clock.advance(seconds=10)
-    assert settled(engine, workflow_id).state["won"] == [1, 0]
+    assert after_work(engine, workflow_id).state["won"] == [1, 0]
 
 
 def test_a_loser_is_told_and_its_undo_gets_its_own_item_and_result(engine):
@@ -69,11 +70,11 @@ def test_a_losers_failing_undo_blocks_the_next_step(engine, world):
 
     world.broken.add("release")
     flow = world.then(booking(world, mode="first_success", compensate_item=release), "next")
-    workflow_id = started(engine, flow, {"items": ["a", "b"]})
+    workflow_id = worked_on(engine, flow, {"items": ["a", "b"]})
     assert (engine.workflow_status(workflow_id).compensation, world.done) == ("blocked", ["a", "b"])
     world.broken.clear()
     engine.retry_compensation(workflow_id)
-    assert settled(engine, workflow_id).status == "completed"
+    assert after_work(engine, workflow_id).status == "completed"
     assert world.done[2:] == ["release", "next"]
 
 
@@ -88,10 +89,10 @@ def test_a_quorum_out_of_reach_fails_and_undoes_its_winners(engine, world):
 def test_a_retry_keeps_the_winners_so_far(engine, world):
     world.broken |= {"b", "c"}
     flow = booking(world, mode="quorum", quorum=2, concurrency=1)
-    workflow_id = started(engine, flow, {"items": ["a", "b", "c"]})
+    workflow_id = worked_on(engine, flow, {"items": ["a", "b", "c"]})
     world.broken.remove("c")
     engine.retry_workflow(workflow_id)
-    assert (settled(engine, workflow_id).state["refs"], world.done) == (["A", "C"], ["a", "c"])
+    assert (after_work(engine, workflow_id).state["refs"], world.done) == (["A", "C"], ["a", "c"])
 
 
 def test_too_few_items_for_the_quorum_fail_before_any_starts(engine, world):
@@ -110,11 +111,11 @@ def test_a_reducer_replaces_the_list_of_results(engine, reducer, items, reduced)
 
 
 def test_a_fixed_reducer_is_retried_without_running_the_items_again(engine, world):
-    workflow_id = started(engine, booking(world, reducer=sum), {"items": ["a", "b"]})
+    workflow_id = worked_on(engine, booking(world, reducer=sum), {"items": ["a", "b"]})
     assert "book/reducer raised TypeError" in engine.workflow_status(workflow_id).error_message
     engine.register(booking(world, reducer="".join))
     engine.retry_workflow(workflow_id)
-    assert (settled(engine, workflow_id).state["refs"], world.done) == ("AB", ["a", "b"])
+    assert (after_work(engine, workflow_id).state["refs"], world.done) == ("AB", ["a", "b"])
 
 
 def test_a_failing_reducer_undoes_the_items(engine, world):

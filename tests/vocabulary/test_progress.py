@@ -3,7 +3,8 @@ from decimal import Decimal
 import pytest
 
 from sagafold import SagafoldError, Workflow, context
-from tests.vocabulary.support import Killed, Mortal, outcome, settled, started
+from tests.support.runs import after_work, outcome, worked_on
+from tests.vocabulary.support import Killed, Mortal
 
 
 def copying(seen):
@@ -21,16 +22,16 @@ def copying(seen):
 
 def test_the_next_attempt_gets_the_checkpoint_and_so_does_a_retry(engine):
     seen = []
-    workflow_id = started(engine, Workflow("w").then(copying(seen), max_attempts=2, backoff=0))
+    workflow_id = worked_on(engine, Workflow("w").then(copying(seen), max_attempts=2, backoff=0))
     engine.retry_workflow(workflow_id)
-    assert (settled(engine, workflow_id).status, seen) == ("completed", [None, 1, 2])
+    assert (after_work(engine, workflow_id).status, seen) == ("completed", [None, 1, 2])
     events = [entry.event for entry in engine.workflow_timeline(workflow_id)]
     assert events.count("progress_recorded") == 3
 
 
 def test_a_rerun_after_a_rewind_or_in_a_fork_starts_without_one(engine):
     seen = []
-    workflow_id = started(engine, Workflow("w").then(copying(seen), backoff=0))
+    workflow_id = worked_on(engine, Workflow("w").then(copying(seen), backoff=0))
     engine.fork_workflow(workflow_id, "start")
     engine.run_until_idle()
     engine.rewind_workflow(workflow_id, "start")
@@ -41,7 +42,7 @@ def test_a_rerun_after_a_rewind_or_in_a_fork_starts_without_one(engine):
 def test_each_item_and_each_undo_has_its_own(engine):
     seen, undos = [], []
     flow = Workflow("w").for_each("items", copying(seen), backoff=0)
-    workflow_id = started(
+    workflow_id = worked_on(
         engine, flow.compensate_with(copying(undos), backoff=0), {"items": [1, 2]}
     )
     engine.cancel_workflow(workflow_id, force=True)
@@ -72,7 +73,9 @@ def test_a_checkpoint_survives_a_crash_with_its_types(open_engine, sqlite_url, c
     with pytest.raises(Killed):
         doomed.run_until_idle()
     clock.advance(hours=1)
-    assert settled(open_engine(sqlite_url, [flow]), workflow_id).state == {"total": Decimal("1.50")}
+    assert after_work(open_engine(sqlite_url, [flow]), workflow_id).state == {
+        "total": Decimal("1.50")
+    }
 
 
 def test_a_checkpoint_that_cannot_be_stored_is_refused(engine):

@@ -12,7 +12,7 @@ from sagafold import (
     Workflow,
     workflow_id_for,
 )
-from tests.vocabulary.support import settled, started
+from tests.support.runs import after_work, worked_on
 
 
 class Payment(BaseModel):
@@ -21,11 +21,11 @@ class Payment(BaseModel):
 
 def send(engine, workflow_id, name, payload=None, **options):
     engine.signal(workflow_id, name, payload, **options)
-    return settled(engine, workflow_id)
+    return after_work(engine, workflow_id)
 
 
 def test_all_needs_every_signal_and_merges_in_the_order_listed(engine):
-    workflow_id = started(engine, Workflow("w").wait_for_signals(["a", "b"]))
+    workflow_id = worked_on(engine, Workflow("w").wait_for_signals(["a", "b"]))
     assert send(engine, workflow_id, "b", {"last": "b"}).status == "waiting_for_signal"
     assert send(engine, workflow_id, "b", {"last": "again"}).status == "waiting_for_signal"
     assert send(engine, workflow_id, "a", {"last": "a", "a": 1}).state == {"last": "b", "a": 1}
@@ -40,13 +40,13 @@ def test_any_and_quorum_take_the_earliest_and_leave_the_rest(engine, options, ta
     workflow_id = engine.dispatch(flow.wait_for_signal("b", result_key="left"))
     for number, name in enumerate("cab"):
         engine.signal(workflow_id, name, number)
-    assert settled(engine, workflow_id).state == {"taken": taken, "left": 2}
+    assert after_work(engine, workflow_id).state == {"taken": taken, "left": 2}
 
 
 @pytest.mark.parametrize("match", [{"order": 7}, lambda state, paid: paid["order"] == state["id"]])
 def test_signals_that_do_not_match_are_kept_for_later_waits(engine, match):
     flow = Workflow("w").wait_for_signal("paid", match=match, result_key="mine")
-    workflow_id = started(engine, flow.wait_for_signal("paid", result_key="next"), {"id": 7})
+    workflow_id = worked_on(engine, flow.wait_for_signal("paid", result_key="next"), {"id": 7})
     for stray in ({"order": 1}, {}, None, [7]):
         assert send(engine, workflow_id, "paid", stray).status == "waiting_for_signal"
     state = send(engine, workflow_id, "paid", {"order": 7}).state
@@ -61,7 +61,7 @@ def test_a_match_on_several_signals_keeps_the_fits_so_far_and_sees_each_stray_tw
         return payload < 0
 
     flow = Workflow("w").wait_for_signals(["a", "b"], match=match, result_key="got")
-    workflow_id = started(engine, flow)
+    workflow_id = worked_on(engine, flow)
     send(engine, workflow_id, "a", -1)
     for stray in range(10):
         send(engine, workflow_id, "b", stray)
@@ -70,7 +70,7 @@ def test_a_match_on_several_signals_keeps_the_fits_so_far_and_sees_each_stray_tw
 
 
 def test_the_model_validates_at_the_sender(engine):
-    workflow_id = started(engine, Workflow("w").wait_for_signal("paid", model=Payment))
+    workflow_id = worked_on(engine, Workflow("w").wait_for_signal("paid", model=Payment))
     version = engine.workflow_status(workflow_id).version
     with pytest.raises(StateError, match="does not fit Payment: cents"):
         engine.signal(workflow_id, "paid", {"cents": "lots"})
@@ -80,23 +80,23 @@ def test_the_model_validates_at_the_sender(engine):
 
 def test_the_worker_validates_for_a_sender_without_the_model(open_engine, sqlite_url):
     engine, sender = open_engine(sqlite_url), open_engine(sqlite_url)
-    workflow_id = started(engine, Workflow("w").wait_for_signal("paid", model=Payment))
+    workflow_id = worked_on(engine, Workflow("w").wait_for_signal("paid", model=Payment))
     sender.signal(workflow_id, "paid", {"cents": "lots"})
-    assert settled(engine, workflow_id).status == "waiting_for_signal"
+    assert after_work(engine, workflow_id).status == "waiting_for_signal"
     assert "does not fit Payment" in engine.workflow_timeline(workflow_id)[-1].error
     sender.signal(workflow_id, "paid", {"cents": "5"})
-    assert settled(engine, workflow_id).state == {"cents": 5}
+    assert after_work(engine, workflow_id).state == {"cents": 5}
 
 
 def test_a_payload_that_cannot_merge_is_refused(engine):
-    workflow_id = started(engine, Workflow("w").wait_for_signal("go"))
+    workflow_id = worked_on(engine, Workflow("w").wait_for_signal("go"))
     with pytest.raises(StateError, match="merges into the state, must be a mapping"):
         engine.signal(workflow_id, "go", 5)
 
 
 def test_a_senders_key_delivers_once_even_across_a_rewind(engine):
     flow = Workflow("w").wait_for_signal("tick").wait_for_signal("tick")
-    workflow_id = started(engine, flow)
+    workflow_id = worked_on(engine, flow)
     for _ in range(2):
         assert send(engine, workflow_id, "tick", idempotency_key="hook-1").current_step == 1
     engine.rewind_workflow(workflow_id, "start")
@@ -111,23 +111,23 @@ def test_a_repeated_signal_is_no_error_once_it_has_completed_the_run(engine):
 
 
 def test_a_timeout_fails_the_run_and_a_retry_waits_afresh(engine, clock):
-    workflow_id = started(engine, Workflow("w").wait_for_signal("go", timeout=60))
+    workflow_id = worked_on(engine, Workflow("w").wait_for_signal("go", timeout=60))
     clock.advance(seconds=59)
-    assert settled(engine, workflow_id).status == "waiting_for_signal"
+    assert after_work(engine, workflow_id).status == "waiting_for_signal"
     clock.advance(seconds=1)
-    assert settled(engine, workflow_id).error_message == "the wait 'go' timed out after 60 s"
+    assert after_work(engine, workflow_id).error_message == "the wait 'go' timed out after 60 s"
     engine.retry_workflow(workflow_id)
     clock.advance(seconds=59)
-    assert settled(engine, workflow_id).status == "waiting_for_signal"
+    assert after_work(engine, workflow_id).status == "waiting_for_signal"
 
 
 @pytest.mark.parametrize(("sent_after", "state"), [(59, {"paid": True}), (61, {})])
 def test_the_time_of_sending_decides_however_late_the_worker_is(engine, clock, sent_after, state):
-    workflow_id = started(engine, Workflow("w").wait_for_signal("go", timeout=60, on_timeout=END))
+    workflow_id = worked_on(engine, Workflow("w").wait_for_signal("go", timeout=60, on_timeout=END))
     clock.advance(seconds=sent_after)
     engine.signal(workflow_id, "go", {"paid": True})
     clock.advance(days=1)
-    status = settled(engine, workflow_id)
+    status = after_work(engine, workflow_id)
     assert (status.status, status.state) == ("completed", state)
 
 
@@ -135,7 +135,7 @@ def test_only_a_wait_that_got_its_signal_is_undone(engine, clock):
     undone = []
     flow = Workflow("w").wait_for_signal("go", timeout=60, on_timeout=END)
     flow = flow.compensate_with(undone.append)
-    answered, ignored = started(engine, flow), started(engine, flow)
+    answered, ignored = worked_on(engine, flow), worked_on(engine, flow)
     send(engine, answered, "go", {"ticket": 1})
     clock.advance(minutes=1)
     engine.run_until_idle()
@@ -155,23 +155,23 @@ def test_an_approval_records_who_why_and_when(engine, clock):
     class Claim(BaseModel):
         manager: Decision | None = None
 
-    workflow_id = started(engine, Workflow("w", state=Claim).wait_for_approval("manager"))
+    workflow_id = worked_on(engine, Workflow("w", state=Claim).wait_for_approval("manager"))
     engine.approve(workflow_id, actor="team-lead", reason="within policy")
     decision = {"approved": True, "by": "team-lead", "reason": "within policy", "at": clock.now()}
-    assert settled(engine, workflow_id).state == {"manager": decision}
+    assert after_work(engine, workflow_id).state == {"manager": decision}
 
 
 def test_a_rejection_fails_the_run_and_a_retry_asks_again(engine):
-    workflow_id = started(engine, Workflow("w").wait_for_approval())
+    workflow_id = worked_on(engine, Workflow("w").wait_for_approval())
     engine.reject(workflow_id, actor="team-lead", reason="no receipt")
-    error = settled(engine, workflow_id).error_message
+    error = after_work(engine, workflow_id).error_message
     assert error == "'approval' was rejected by team-lead: no receipt"
     engine.retry_workflow(workflow_id)
-    assert settled(engine, workflow_id).status == "waiting_for_signal"
+    assert after_work(engine, workflow_id).status == "waiting_for_signal"
 
 
 def test_a_decision_needs_an_actor_and_the_name_of_an_approval(engine):
-    workflow_id = started(engine, Workflow("w").wait_for_approval("one").wait_for_approval("two"))
+    workflow_id = worked_on(engine, Workflow("w").wait_for_approval("one").wait_for_approval("two"))
     with pytest.raises(InvalidArgument, match="needs an actor"):
         engine.approve(workflow_id, "one")
     with pytest.raises(InvalidArgument, match="is an approval"):
@@ -180,18 +180,18 @@ def test_a_decision_needs_an_actor_and_the_name_of_an_approval(engine):
         with pytest.raises(InvalidArgument, match="approvals: one, two"):
             engine.reject(workflow_id, name, actor="team-lead")
     with pytest.raises(CommandRefused, match="no wait_for_approval"):
-        engine.approve(started(engine, Workflow("x").wait_for_signal("go")), actor="team-lead")
+        engine.approve(worked_on(engine, Workflow("x").wait_for_signal("go")), actor="team-lead")
 
 
 def test_a_payload_cannot_say_who_decided(engine):
-    workflow_id = started(engine, Workflow("w").wait_for_approval())
+    workflow_id = worked_on(engine, Workflow("w").wait_for_approval())
     status = send(engine, workflow_id, "approval", {"approved": True, "by": "cfo"}, actor="intern")
     assert status.state["approval"]["by"] == "intern"
 
 
 def test_expected_version_keeps_a_second_decision_from_approving_the_next_pass(engine):
     body = Workflow("round").wait_for_approval()
-    workflow_id = started(engine, Workflow("w").repeat_while(body, lambda s: True, max_passes=3))
+    workflow_id = worked_on(engine, Workflow("w").repeat_while(body, lambda s: True, max_passes=3))
     shown = engine.workflow_status(workflow_id).version
     engine.approve(workflow_id, actor="team-lead", expected_version=shown)
     with pytest.raises(VersionConflict):

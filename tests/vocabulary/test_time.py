@@ -3,7 +3,8 @@ from datetime import date, datetime, timedelta, timezone
 import pytest
 
 from sagafold import InvalidArgument, PermanentError, RetryAfter, RetryPolicy, Workflow
-from tests.vocabulary.support import Mortal, outcome, settled, started
+from tests.support.runs import after_work, outcome, worked_on
+from tests.vocabulary.support import Mortal
 
 until = Workflow("w").delay(until="at")
 
@@ -11,11 +12,11 @@ until = Workflow("w").delay(until="at")
 @pytest.mark.parametrize("form", [lambda at: at, datetime.isoformat])
 def test_a_delay_ends_at_a_moment_from_the_state(engine, clock, form):
     at = (clock.now() + timedelta(hours=2)).astimezone(timezone(timedelta(hours=-5)))
-    workflow_id = started(engine, until, {"at": form(at)})
+    workflow_id = worked_on(engine, until, {"at": form(at)})
     clock.advance(minutes=119)
-    assert settled(engine, workflow_id).wakes_at == at
+    assert after_work(engine, workflow_id).wakes_at == at
     clock.advance(minutes=1)
-    assert settled(engine, workflow_id).status == "completed"
+    assert after_work(engine, workflow_id).status == "completed"
 
 
 @pytest.mark.parametrize("at", [datetime(2030, 1, 1), date(2030, 1, 1), "soon", 5, None])
@@ -31,13 +32,13 @@ def test_the_first_and_last_moments_are_moments_too(engine):
 
 def test_a_delayed_dispatch_starts_later_and_so_does_its_deadline(engine, clock, world):
     flow = world.then(Workflow("w"), "a").must_complete_within(minutes=1)
-    by_delay = started(engine, flow, delay=timedelta(hours=1))
-    by_moment = started(engine, flow, start_at=clock.now() + timedelta(hours=1))
+    by_delay = worked_on(engine, flow, delay=timedelta(hours=1))
+    by_moment = worked_on(engine, flow, start_at=clock.now() + timedelta(hours=1))
     clock.advance(minutes=59)
     engine.run_until_idle()
     assert world.done == []
     clock.advance(minutes=1)
-    assert {settled(engine, each).status for each in (by_delay, by_moment)} == {"completed"}
+    assert {after_work(engine, each).status for each in (by_delay, by_moment)} == {"completed"}
 
 
 @pytest.mark.parametrize("options", [{"delay": -1}, {"start_at": datetime(2030, 1, 1)}])
@@ -52,24 +53,24 @@ def overdue(world):
 
 
 def test_a_deadline_fails_the_run_and_its_hook_follows_the_undos(engine, clock, world):
-    workflow_id = started(engine, overdue(world).compensate_on_failure())
+    workflow_id = worked_on(engine, overdue(world).compensate_on_failure())
     clock.advance(hours=1)
-    assert "deadline of 3600 s" in settled(engine, workflow_id).error_message
+    assert "deadline of 3600 s" in after_work(engine, workflow_id).error_message
     assert world.log == [("do", "a"), ("undo", "a"), ("do", "late")]
 
 
 @pytest.mark.parametrize("how", ["retry", "rewind", "fork"])
 def test_going_on_after_a_deadline_starts_it_afresh(engine, clock, world, how):
-    workflow_id = started(engine, overdue(world))
+    workflow_id = worked_on(engine, overdue(world))
     clock.advance(hours=1)
-    assert (settled(engine, workflow_id).status, world.standing) == ("failed", ["a", "late"])
+    assert (after_work(engine, workflow_id).status, world.standing) == ("failed", ["a", "late"])
     if how == "fork":
         workflow_id = engine.fork_workflow(workflow_id, "a")
     elif how == "rewind":
         engine.rewind_workflow(workflow_id, "a")
     else:
         engine.retry_workflow(workflow_id)
-    status = settled(engine, workflow_id)
+    status = after_work(engine, workflow_id)
     assert status.status == "waiting_for_signal"
     assert status.deadline == clock.now() + timedelta(hours=1)
 
@@ -84,9 +85,9 @@ def test_a_step_that_finishes_past_the_deadline_is_undone(open_engine, clock, wo
 def test_a_deadline_reaches_into_a_child(engine, clock, world):
     child = world.then(Workflow("child"), "a").wait_for_signal("never")
     flow = Workflow("w").run_workflow(child).must_complete_within(hours=1)
-    workflow_id = started(engine, flow.compensate_on_failure())
+    workflow_id = worked_on(engine, flow.compensate_on_failure())
     clock.advance(hours=1)
-    assert (settled(engine, workflow_id).compensation, world.undone) == ("done", ["a"])
+    assert (after_work(engine, workflow_id).compensation, world.undone) == ("done", ["a"])
 
 
 def pauses(engine, clock, error, **options):
@@ -94,7 +95,7 @@ def pauses(engine, clock, error, **options):
         raise error
 
     workflow_id, found = engine.dispatch(Workflow("w").then(flaky, **options)), []
-    while (status := settled(engine, workflow_id)).status != "failed":
+    while (status := after_work(engine, workflow_id)).status != "failed":
         found.append((status.wakes_at - clock.now()).total_seconds())
         clock.advance(seconds=found[-1])
     return found
@@ -127,7 +128,7 @@ def test_retry_after_sets_the_pause_whatever_the_policy_and_uses_an_attempt(engi
 
 
 def test_a_pause_does_not_stop_the_deadline(engine, clock, world):
-    workflow_id = started(engine, overdue(world))
+    workflow_id = worked_on(engine, overdue(world))
     engine.pause_workflow(workflow_id)
     clock.advance(hours=1)
-    assert (settled(engine, workflow_id).status, world.done) == ("failed", ["a", "late"])
+    assert (after_work(engine, workflow_id).status, world.done) == ("failed", ["a", "late"])

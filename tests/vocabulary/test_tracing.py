@@ -9,7 +9,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from sagafold import Workflow, context
 from sagafold.worker import tracing
-from tests.vocabulary.support import started
+from tests.support.runs import worked_on
 
 
 @pytest.fixture
@@ -90,7 +90,7 @@ def test_each_attempt_is_a_span_and_a_failed_one_has_its_exception(tracer, expor
 def test_a_run_dispatched_outside_a_trace_has_one_root_through_rewinds_and_forks(
     tracer, exporter, engine, world
 ):
-    workflow_id = started(engine, world.then(world.then(Workflow("w"), "a"), "b"))
+    workflow_id = worked_on(engine, world.then(world.then(Workflow("w"), "a"), "b"))
     engine.fork_workflow(workflow_id, "a")
     engine.rewind_workflow(workflow_id, "a", compensate=True)
     engine.run_until_idle()
