@@ -19,13 +19,13 @@ from sagafold.infrastructure import postgres_connections as connections
 from sagafold.infrastructure.forks import Forks, opened_before_fork
 from sagafold.infrastructure.journal import Journal
 from sagafold.infrastructure.postgres_connections import WAIT_SECONDS, Connect, Connection
-from sagafold.infrastructure.row_statements import ROW_STATEMENTS, row_change
-from sagafold.infrastructure.store import SIDE_TABLES, TAKE_WAITERS, WAKE, Store
+from sagafold.infrastructure.postgres_function import APPEND, CONFLICT, fill, function_text, pack
+from sagafold.infrastructure.row_statements import row_change
+from sagafold.infrastructure.store import SIDE_TABLES, Store
 from sagafold.infrastructure.writes import Conflict, ConnectionLost, Unit, Write
 
 T = TypeVar("T")
 _MOST_CONNECTIONS = 8
-_CONFLICT = "SF409"
 _NOT_PREPARED = "26000"
 _dump = msgspec.json.Encoder().encode
 
@@ -34,46 +34,6 @@ _CREATE_LOG = (
     "originator_version bigint NOT NULL, topic text, state bytea, "
     "notification_id bigserial UNIQUE, PRIMARY KEY (originator_id, originator_version))"
 )
-_APPEND = (
-    "INSERT INTO {events} (originator_id, originator_version, topic, state) "
-    "SELECT (e->>0)::{stream_type}, (e->>1)::bigint, e->>2, "
-    "substring(%(bodies)s FROM (e->>3)::int FOR (e->>4)::int) "
-    "FROM jsonb_array_elements(%(events)s) AS e"
-)
-_WRITE_FUNCTION = """(changes jsonb, new_events jsonb, bodies bytea, settled jsonb, sender text)
-RETURNS void LANGUAGE plpgsql AS $body$
-DECLARE change jsonb; p jsonb; woken text[]; {variables}
-BEGIN
-    {lock};
-    FOR i IN 0 .. jsonb_array_length(changes) - 1 LOOP
-        change := changes->i;
-        p := change->1;
-        CASE change->>0 {cases} END CASE;
-        IF NOT FOUND THEN RAISE SQLSTATE '{conflict}'; END IF;
-    END LOOP;
-    {append};
-    IF settled IS NOT NULL THEN
-        WITH taken AS ({take}) SELECT array_agg(waiter) INTO woken FROM taken;
-        IF woken IS NOT NULL THEN {wake}; sender := COALESCE(sender, ''); END IF;
-    END IF;
-    IF sender IS NOT NULL THEN PERFORM pg_notify('{channel}', sender); END IF;
-    {tell_host}
-END $body$"""
-
-
-def _fill(statement: str, values: Iterable[str]) -> str:
-    given = iter(values)
-    return re.sub(r"\?", lambda _: next(given), statement)
-
-
-def _pack(events: Iterable[tuple[Any, int, str, bytes]]) -> tuple[bytes, bytes]:
-    """Events as JSON that points into one block of bytes, which needs no escaping."""
-    index, bodies, offset = [], [], 1
-    for stream, version, topic, state in events:
-        index.append((stream, version, topic, offset, len(state)))
-        bodies.append(state)
-        offset += len(state)
-    return _dump(index), b"".join(bodies)
 
 
 class _Current(threading.local):
@@ -129,7 +89,7 @@ class PostgresStore(Store):
         self._permits = threading.BoundedSemaphore(_MOST_CONNECTIONS)
         self._current = _Current()
         self._closed, self._forks = False, Forks.count
-        self._definition = self._write_function()
+        self._definition = function_text(words, self._lock, self._channel, self._tell_host)
         # Named for its text, so that workers of two releases each call their own.
         self._function = f"{prefix}write_{zlib.crc32(self._definition.encode()):08x}"
         self._has_function = False
@@ -138,30 +98,6 @@ class PostgresStore(Store):
         except BaseException:
             self.close()
             raise
-
-    def _write_function(self) -> str:
-        cases, variables = [], []
-        for kind, (statement, like) in enumerate(ROW_STATEMENTS):
-            names = [f"p{kind}_{index}" for index in range(len(like))]
-            variables += [
-                f"{n} {{runs}}.{column}%TYPE;" for n, column in zip(names, like, strict=True)
-            ]
-            assigned = "".join(f"{name} := p->>{index}; " for index, name in enumerate(names))
-            cases.append(f"WHEN '{kind}' THEN {assigned}{_fill(statement, names)};")
-        words = self._words
-        return _WRITE_FUNCTION.format(
-            variables=" ".join(variables).format_map(words),
-            lock=self._lock.replace("SELECT", "PERFORM"),
-            cases="\n".join(cases).format_map(words),
-            conflict=_CONFLICT,
-            append=_APPEND.format_map(words) % {"events": "new_events", "bodies": "bodies"},
-            take=_fill(
-                TAKE_WAITERS.format_map(words), ["ARRAY(SELECT jsonb_array_elements_text(settled))"]
-            ),
-            wake=_fill(WAKE.format_map(words), ["woken"]),
-            channel=self._channel,
-            tell_host=self._tell_host,
-        )
 
     def _open(self, create: bool) -> None:
         tables = self.tables()
@@ -194,7 +130,7 @@ class PostgresStore(Store):
         return {names[row[0]] for row in found}
 
     def _translate(self, statement: str) -> str:
-        return _fill(statement, (f"${number}" for number in itertools.count(1)))
+        return fill(statement, (f"${number}" for number in itertools.count(1)))
 
     # Connections
 
@@ -339,8 +275,8 @@ class PostgresStore(Store):
     def _append_statement(
         self, events: Sequence[tuple[Any, int, str, bytes]]
     ) -> tuple[bytes, tuple[bytes, str]]:
-        index, bodies = _pack(events)
-        statement = _APPEND % {"bodies": "?::bytea", "events": "?::jsonb"}
+        index, bodies = pack(events)
+        statement = APPEND % {"bodies": "?::bytea", "events": "?::jsonb"}
         return self.sql(statement).encode(), (bodies, index.decode())
 
     def listed(self, items: Iterable[str]) -> list[str]:
@@ -366,7 +302,7 @@ class PostgresStore(Store):
             self._write_at_once(writes)
 
     def _write_at_once(self, writes: list[Write]) -> None:
-        index, bodies = _pack((w.run_id, *event) for w in writes for event in w.events)
+        index, bodies = pack((w.run_id, *event) for w in writes for event in w.events)
         settled = [w.run_id for w in writes if w.settles]
         # Other workers care about new work, and about a change to a run that they may hold.
         news = any(w.booking.lane or w.booking.wake_at or w.writer is None for w in writes)
@@ -394,7 +330,7 @@ class PostgresStore(Store):
                 result = pgconn.exec_prepared(name, arguments, formats)
         if result.status != pq.ExecStatus.TUPLES_OK:
             sqlstate = _sqlstate(result)
-            if sqlstate == _CONFLICT:
+            if sqlstate == CONFLICT:
                 raise Conflict
             message = result.error_field(pq.DiagnosticField.MESSAGE_PRIMARY) or result.error_message
             text = message.decode(errors="replace")
