@@ -43,13 +43,16 @@ class Reader:
 
     def __init__(self, run_id):
         self.saga = WorkflowAggregate.blank(run_id)
-        self.run = self.saga.run
         self.seen: dict[int, Seen] = {}
         self.snapshots = {}
         """What each undo may be given, by its execution."""
         self.events = []
         self._lap, self._winners, self._must_undo, self._unwound = 0, [], [], False
         self._marks, self._pivots, self._rewound_at = {}, [], 0
+
+    @property
+    def run(self):
+        return self.saga.run
 
     def read(self, event):
         self.events.append(event)
@@ -125,7 +128,7 @@ class Reader:
 
     def _part_ended(self, event, seen, visit):
         is_late = type(event) is ev.LateResultRecorded
-        if is_late and (seen.completed or seen.result is not None):
+        if is_late and (event.error or seen.completed or seen.result is not None):
             return
         is_item = event.result.startswith('"')
         seen.result = {} if is_item else unpack(event.result)

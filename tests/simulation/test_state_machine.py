@@ -15,6 +15,7 @@ from sagafold import events as ev
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.state import decode_state
 from sagafold.infrastructure import snapshots
+from tests.simulation.history_checks import Reader
 from tests.simulation.world import TIMEOUT, World, build, shapes
 from tests.support.by_hand import ByHand
 
@@ -38,7 +39,7 @@ class Sagas(RuleBasedStateMachine):
         self.engine = self.bench.engine
         other = self.bench.worker.dispatch(Workflow("other").delay(30))
         self.runs = [str(self.bench.start({"items": [1, 2, 3], "pair": [1, 2], "other": other}))]
-        self.replicas, self.completed, self.states = {}, {}, {}
+        self.readers, self.states = {}, {}
         self.handlers_return(calls)
 
     # What the world and the workers do
@@ -162,20 +163,20 @@ class Sagas(RuleBasedStateMachine):
     def check_run(self, run):
         store = self.engine._runs
         log = list(store.events(run))
-        replica = self.replicas.get(run) or WorkflowAggregate.blank(log[0].originator_id)
-        for event in log[replica.version :]:
-            self.check_event(run, event, replica)
+        reader = self.readers.setdefault(run, Reader(log[0].originator_id))
+        for event in log[reader.run.version :]:
+            self.check_event(run, event, reader)
         fresh = WorkflowAggregate.fold(log)
         drive = self.bench.runner.worker._driver.drives.get(run)
         if drive and drive.saga:
             assert drive.saga.run == fresh.run
-        assert replica.run == fresh.run
+        assert reader.run == fresh.run
         if fresh.run.outcome in (None, "completed") and not fresh.run.parent:
             self.check_state_rests_on_what_stands(fresh.run)
-        # The replica goes on from a snapshot, so a lossy one shows now or after later events.
+        # The reader goes on from a snapshot, so a lossy one shows now or after later events.
         journal = store.store.journal
-        self.replicas[run] = snapshots.restore(fresh.id, snapshots.take(replica, journal), journal)
-        assert self.replicas[run].run == fresh.run
+        reader.saga = snapshots.restore(fresh.id, snapshots.take(reader.saga, journal), journal)
+        assert reader.run == fresh.run
 
     def check_state_rests_on_what_stands(self, run):
         for value in decode_state(run.history.state).values():
@@ -183,39 +184,13 @@ class Sagas(RuleBasedStateMachine):
                 thing = isinstance(key, str) and self.world.things.get(key)
                 assert not (thing and thing.undone_by), f"{thing.name} ({key}) is gone"
 
-    def check_event(self, run, event, replica):
-        before = replica.run
-        if isinstance(event, ev.CompensationStarted) and before.undoing is None:
-            self.check_order(run, before, event.entry)
-        if isinstance(event, ev.HookStarted) and before.undoing is None:
-            assert not any(e.owed and e.is_undoable for e in before.ledger.entries)
-        is_new = isinstance(event, ev.StepStarted) and event.execution not in before.executions
-        if is_new and before.visit is None:
-            assert not before.executions and not before.undoing and not before.paused
+    def check_event(self, run, event, reader):
+        reader.read(event)
         if child := getattr(event, "child", None):
             self.runs += [] if child in self.runs else [child]
-        if isinstance(event, ev.LateResultRecorded) and event.error is None:
-            self.completed.setdefault((run, event.execution), event.originator_version)
-        if isinstance(event, ev.StepCompleted | ev.PartCompleted):
-            whole = before.visit and before.visit.id
-            self.completed[run, event.execution or whole] = event.originator_version
-        replica.apply(event)
         if isinstance(event, ev.WorkflowStarted | ev.StepCompleted):
             step = event.step if event.step >= 0 else "start"
-            self.states[run, step] = decode_state(replica.run.history.state)
-
-    def check_order(self, run, before, place):
-        """Nothing that completed later, by the log, may still stand or be under way."""
-        entries = before.ledger.entries
-        began = self.completed.get((run, entries[place].execution))
-        if began and not entries[place].late:
-            later = [
-                e
-                for e in entries
-                if self.completed.get((run, e.execution), 0) > began and e.is_undoable and e.certain
-            ]
-            assert not later
-            assert not [e for e in before.executions.values() if e.running]
+            self.states[run, step] = decode_state(reader.run.history.state)
 
     def teardown(self):
         if self.bench:
