@@ -5,6 +5,7 @@ from collections import deque
 from typing import Self
 from uuid import UUID
 
+from sagafold.audit.streams import end_of_log
 from sagafold.domain.errors import InvalidArgument, StoreUnavailable
 from sagafold.infrastructure.store import Store
 from sagafold.projections.log import LogEntry
@@ -20,10 +21,6 @@ def read_log(store: Store, after: int, limit: int) -> list[LogEntry]:
         )
         for row in store.log(after, limit)
     ]
-
-
-def end_of_log(store: Store) -> int:
-    return int(store.query("SELECT MAX({position}) FROM {events}")[0][0] or 0)
 
 
 def check_position(store: Store, after: object) -> int:

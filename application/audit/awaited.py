@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from sagafold.audit.streams import end_of_log
 from sagafold.infrastructure.runs import Runs
 
 _PAGE = 1000
@@ -15,7 +16,7 @@ class Awaited:
         self._runs, self._store = runs, runs.store
         self.waiters: dict[str, str] = {}
         """For each awaited run, one that waits for it."""
-        self._position = self._end_of_log()
+        self._position = end_of_log(self._store)
         statement = (
             f"SELECT seq, id FROM {{runs}} WHERE seq > ? AND {_MAY_WAIT} ORDER BY seq LIMIT {_PAGE}"
         )
@@ -25,7 +26,7 @@ class Awaited:
             after = page[-1][0]
 
     def catch_up(self) -> None:
-        store, end = self._store, self._end_of_log()
+        store, end = self._store, end_of_log(self._store)
         moved = store.query(
             "SELECT DISTINCT originator_id FROM {events} WHERE {position} > ? AND {position} <= ?",
             (self._position, end),
@@ -36,9 +37,6 @@ class Awaited:
         )
         self._read(row[0] for row in waiting)
         self._position = end
-
-    def _end_of_log(self) -> int:
-        return self._store.query("SELECT MAX({position}) FROM {events}")[0][0] or 0
 
     def _read(self, run_ids: Iterable[str]) -> None:
         """A failed run counts while it can be retried, since it would then wait again."""

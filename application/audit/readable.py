@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sagafold.audit.findings import Broken
 from sagafold.audit.interventions import records_of
-from sagafold.audit.tables import check_storable
+from sagafold.audit.tables import row_of
 from sagafold.domain import events as ev
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.errors import describe
@@ -28,7 +28,7 @@ def require_readable(saga: WorkflowAggregate, events: Sequence[ev.Event]) -> Non
         for effect in effects_of(saga):
             _ = effect.result
         Timeline().extend(events)
-        check_storable(run)
+        row_of(run, 0)
     except Exception as error:
         message = f"workflow {run.id} cannot be read: {describe(error, 200)}"
         raise Broken("unreadable", run.id, None, message) from error

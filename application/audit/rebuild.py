@@ -5,21 +5,29 @@ what workers appended meanwhile and to write the rows. So any number of rebuilds
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 from uuid import UUID
 
 from sagafold.audit import tables
 from sagafold.audit.findings import Problem, Rebuilt
-from sagafold.audit.streams import STREAMS_A_PAGE, Extent, batches, extents_of, read_batch
+from sagafold.audit.streams import (
+    STREAMS_A_PAGE,
+    Extent,
+    batches,
+    end_of_log,
+    extents_of,
+    read_batch,
+)
 from sagafold.domain import events as ev
 from sagafold.domain.aggregate import WorkflowAggregate
-from sagafold.domain.decide.due import due
 from sagafold.domain.errors import StoreError, StoreUnavailable, describe
 from sagafold.domain.operations import HOLDS_STREAM
 from sagafold.infrastructure import snapshots
 from sagafold.infrastructure.operations import restore_holds
 from sagafold.infrastructure.runs import Runs, fold_into
 from sagafold.infrastructure.store import Store
-from sagafold.projections.rows import booking_of
+
+_PUT_SNAPSHOT = "INSERT INTO {snapshots} VALUES (?, ?) ON CONFLICT DO NOTHING"
 
 
 def is_stale(store: Store) -> bool:
@@ -38,7 +46,8 @@ def rebuild(runs: Runs) -> Rebuilt:
         report.note(Problem("unreadable", HOLDS_STREAM, None, f"the holds are damaged: {error}"))
     for run_ids in _in_order_of_arrival(store):
         for batch in batches(extents_of(store, run_ids)):
-            _restore(runs, _fold(store, batch, report), report)
+            end = end_of_log(store)
+            _restore(runs, _fold(runs, batch, report), end, report)
     for orphans in tables.orphans(store, report.workflows):
         with store.transaction():
             tables.forget(store, tables.without_events(store, orphans))
@@ -59,59 +68,71 @@ def _in_order_of_arrival(store: Store) -> Iterator[list[str]]:
         after = page[-1][0]
 
 
-def _fold(store: Store, batch: list[Extent], report: Rebuilt) -> list[WorkflowAggregate]:
-    sagas, read = [], store.journal.open
-    for extent, rows in read_batch(store, batch):
+class _Folded(NamedTuple):
+    row: tables.Listed
+    long: WorkflowAggregate | None
+    """Only a run that is to have a snapshot is kept whole."""
+
+
+def _folded(saga: WorkflowAggregate, now: int) -> _Folded:
+    is_long = saga.version >= snapshots.FEWEST_EVENTS and saga.run.inert in (None, "imported")
+    return _Folded(tables.row_of(saga.run, now), saga if is_long else None)
+
+
+def _fold(runs: Runs, batch: list[Extent], report: Rebuilt) -> dict[str, _Folded]:
+    folded, read, now = {}, runs.store.journal.open, runs.clock.micros()
+    for extent, rows in read_batch(runs.store, batch):
         try:
             saga = WorkflowAggregate.blank(run_id := UUID(extent.stream))
             fold_into(saga, (read(run_id, row[0], row[1], row[2]) for row in rows))
-            tables.check_storable(saga.run)
+            folded[saga.run.id] = _folded(saga, now)
         except StoreUnavailable:
             raise
         except Exception as error:  # Damaged events can fold into anything.
             message = f"workflow {extent.stream} cannot be folded: {describe(error, 400)}"
             report.note(Problem("unreadable", extent.stream, None, message))
         else:
-            sagas.append(saga)
             report.workflows += 1
             report.events += extent.events
-    return sagas
+    return folded
 
 
-def _restore(runs: Runs, sagas: list[WorkflowAggregate], report: Rebuilt) -> None:
-    store, now = runs.store, runs.clock.micros()
-    run_ids = [saga.run.id for saga in sagas]
-    rows, cached = tables.listed(store, run_ids), tables.with_snapshots(store, run_ids)
-    chosen = [
-        saga
-        for saga in sagas
-        if saga.run.id in cached or _is_long(saga) or not _is_sound(saga, rows, now)
-    ]
+def _restore(runs: Runs, folded: dict[str, _Folded], end: int, report: Rebuilt) -> None:
+    """`end` is where the log ended before these runs were read."""
+    store = runs.store
+    stored, cached = tables.listed(store, folded), tables.with_snapshots(store, folded)
+    chosen = {
+        run_id: fold
+        for run_id, fold in folded.items()
+        if run_id in cached or fold.long or not _is_sound(stored.get(run_id), fold.row)
+    }
     if not chosen:
         return
     with store.transaction():
-        run_ids = [saga.run.id for saga in chosen]
-        heads = {extent.stream: extent.head for extent in extents_of(store, run_ids)}
-        rows = tables.listed(store, run_ids)
-        for saga in chosen:
-            if heads.get(saga.run.id) != saga.version:
-                runs.catch_up(saga)
-            row = rows.get(saga.run.id)
-            report.written += row is None or row.facts != tables.facts_of(saga.run)
-        tables.put_rows(store, [saga.run for saga in chosen], now)
-        store.execute("DELETE FROM {snapshots} WHERE id {in}", (store.listed(run_ids),))
-        for saga in filter(_is_long, chosen):
-            body = snapshots.take(saga, store.journal)
-            store.execute("INSERT INTO {snapshots} VALUES (?, ?)", (saga.run.id, body))
+        if end_of_log(store) != end:
+            _catch_up(runs, chosen)
+            stored, cached = tables.listed(store, chosen), tables.with_snapshots(store, chosen)
+        for run_id, fold in chosen.items():
+            report.written += run_id not in stored or stored[run_id].facts != fold.row.facts
+        tables.put(store, {run_id: fold.row for run_id, fold in chosen.items()})
+        if cached:
+            store.execute("DELETE FROM {snapshots} WHERE id {in}", (store.listed(cached),))
+        for run_id, fold in chosen.items():
+            if fold.long:
+                store.execute(_PUT_SNAPSHOT, (run_id, snapshots.take(fold.long, store.journal)))
 
 
-def _is_long(saga: WorkflowAggregate) -> bool:
-    return saga.version >= snapshots.FEWEST_EVENTS and saga.run.inert in (None, "imported")
+def _catch_up(runs: Runs, folded: dict[str, _Folded]) -> None:
+    for extent in extents_of(runs.store, list(folded)):
+        row, long = folded[extent.stream]
+        if extent.head != row.version:
+            saga = long or WorkflowAggregate.blank(UUID(extent.stream))
+            runs.catch_up(saga)
+            folded[extent.stream] = _folded(saga, runs.clock.micros())
 
 
-def _is_sound(saga: WorkflowAggregate, rows: dict[str, tables.Listed], now: int) -> bool:
+def _is_sound(stored: tables.Listed | None, made: tables.Listed) -> bool:
     """A run that waits for others is put in the queue: a worker's look renews its `waits`."""
-    run, row = saga.run, rows.get(saga.run.id)
-    if row is None or row.facts != tables.facts_of(run):
+    if stored is None or stored.facts != made.facts:
         return False
-    return row.owner is not None or row.booking == booking_of(run, due(run), now)
+    return stored.owner is not None or stored.booking == made.booking

@@ -102,6 +102,10 @@ def _pages(store: Store, extent: Extent) -> Iterator[list[Row]]:
         after = page[-1][0]
 
 
+def end_of_log(store: Store) -> int:
+    return int(store.query("SELECT MAX({position}) FROM {events}")[0][0] or 0)
+
+
 def is_shared(store: Store) -> bool:
     """Whether the log also holds a host application's own events."""
     statement = "SELECT 1 FROM {events} WHERE topic NOT LIKE ? LIMIT 1"

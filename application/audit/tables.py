@@ -1,7 +1,7 @@
 """The rows beside the log: what they hold, and what a fold says they should hold."""
 
 from collections.abc import Collection, Iterator, Sequence
-from types import GenericAlias
+from itertools import chain
 from typing import Any, NamedTuple
 
 import msgspec
@@ -21,12 +21,17 @@ from sagafold.projections.rows import (
 )
 
 _COLUMNS = ", ".join(ROW_COLUMNS)
-_FACT_TYPES = GenericAlias(
-    tuple, (*Progress.__annotations__.values(), *Standing.__annotations__.values())
+# A class, since msgspec would analyse a `tuple[...]` again at every call.
+_Facts = msgspec.defstruct(
+    "_Facts",
+    [*Progress.__annotations__.items(), *Standing.__annotations__.items()],
+    array_like=True,
 )
+_ROWS_A_PUT = 250
+_MARKS = f"({', '.join('?' * (len(ROW_COLUMNS) + 3))})"
 _PUT = (
     f"INSERT INTO {{runs}} (id, {_COLUMNS}, lane, wake_at) "
-    f"VALUES ({', '.join('?' * (len(ROW_COLUMNS) + 3))}) ON CONFLICT (id) DO UPDATE SET "
+    "VALUES %s ON CONFLICT (id) DO UPDATE SET "
     + ", ".join(f"{column} = excluded.{column}" for column in ROW_COLUMNS)
     + "".join(
         f", {hint} = CASE WHEN {{runs}}.owner IS NULL THEN excluded.{hint} END"
@@ -50,15 +55,15 @@ def facts_of(run: Run) -> tuple[Any, ...]:
     return (*progress_of(run), *standing_of(run))
 
 
-def check_storable(run: Run) -> None:
+def row_of(run: Run, now: int) -> Listed:
     """Raises if the run's row cannot be made, or if either database would refuse it."""
-    due(run)
-    msgspec.convert(facts := facts_of(run), _FACT_TYPES)
+    msgspec.convert(facts := facts_of(run), _Facts)
     to_datetime(run.created_at), to_datetime(run.updated_at)
     if max(abs(run.priority), abs(run.position)) >= 2**31:
         raise ValueError("its priority or its step is out of range")
-    if any("\0" in fact for fact in facts if isinstance(fact, str)):
+    if "\0" in "".join([fact for fact in facts if isinstance(fact, str)]):
         raise ValueError("a name holds a NUL")
+    return Listed(facts, booking_of(run, due(run), now), None)
 
 
 def listed(store: Store, run_ids: Collection[str]) -> dict[str, Listed]:
@@ -74,11 +79,21 @@ def with_snapshots(store: Store, run_ids: Collection[str]) -> set[str]:
     return {row[0] for row in store.query(statement, (store.listed(run_ids),))}
 
 
-def put_rows(store: Store, runs: Sequence[Run], now: int) -> None:
+def put(store: Store, rows: dict[str, Listed]) -> None:
     """Inside a transaction. A row keeps its place in the listing, and its worker."""
-    store.execute_many(
-        _PUT, [(run.id, *facts_of(run), *booking_of(run, due(run), now)) for run in runs]
-    )
+    # PostgreSQL opens every index anew for each statement. It also plans one anew when the
+    # parameters' types change, and to the driver None and text are of one type.
+    values = [
+        (run_id, *facts, lane, None if wake_at is None else str(wake_at))
+        for run_id, (facts, (lane, wake_at), _) in rows.items()
+    ]
+    for start in range(0, len(values), _ROWS_A_PUT):
+        some = values[start : start + _ROWS_A_PUT]
+        store.execute(_PUT % ", ".join([_MARKS] * len(some)), list(chain.from_iterable(some)))
+
+
+def put_rows(store: Store, runs: Sequence[Run], now: int) -> None:
+    put(store, {run.id: row_of(run, now) for run in runs})
 
 
 def forget(store: Store, run_ids: Collection[str]) -> None:
