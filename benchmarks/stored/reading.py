@@ -11,6 +11,8 @@ from benchmarks.harness import timed
 from benchmarks.pages import inspecting
 from benchmarks.stored.seeding import BACKLOG, EMAIL, EPOCH, PAGE, open_engine
 from sagafold import Engine, WorkflowSummary
+from sagafold.api.filters import place_of
+from sagafold.domain.moments import to_micros
 from sagafold.infrastructure.queue import Queue
 
 Probe = Callable[[], float]
@@ -46,6 +48,8 @@ _FILTERS: dict[str, dict[str, Any]] = {
 
 def _passes(run: WorkflowSummary, name: str, wanted: Any) -> bool:
     match name:
+        case "cursor":
+            return to_micros(run.created_at) <= place_of(wanted).created_at
         case "since":
             return run.created_at >= wanted
         case "until":
@@ -60,8 +64,8 @@ def _passes(run: WorkflowSummary, name: str, wanted: Any) -> bool:
     return (bool(value) if isinstance(wanted, bool) else value) == wanted
 
 
-def _page(engine: Engine, filters: dict[str, Any], cursor: str | None = None) -> float:
-    seconds, page = timed(lambda: engine.list_workflows(limit=PAGE, cursor=cursor, **filters))
+def _page(engine: Engine, filters: dict[str, Any]) -> float:
+    seconds, page = timed(lambda: engine.list_workflows(limit=PAGE, **filters))
     assert len(page) == PAGE, filters
     assert all(_passes(run, *wanted) for run in page for wanted in filters.items()), filters
     return seconds
@@ -88,17 +92,22 @@ def _work(engine: Engine) -> float:
     return seconds
 
 
+def listings(engine: Engine) -> dict[str, dict[str, Any]]:
+    """Arguments of `list_workflows`, each of which fills a page in any seeded store."""
+    parent = engine.list_workflows(name="mailing")[0].workflow_id
+    late = engine.list_workflows(limit=1, until=EPOCH + timedelta(minutes=8)).next_cursor
+    return _FILTERS | {
+        "parent": {"parent": parent},
+        "status, parent": {"status": "completed", "parent": parent},
+        "a late page": {"cursor": late},
+    }
+
+
 @contextmanager
 def _probes(url: str) -> Iterator[dict[str, Probe]]:
     with open_engine(url, "urgent") as engine, inspecting(engine) as get:
-        parent = engine.list_workflows(name="mailing")[0].workflow_id
-        filters = _FILTERS | {
-            "parent": {"parent": parent},
-            "status, parent": {"status": "completed", "parent": parent},
-        }
-        late = engine.list_workflows(limit=1, until=EPOCH + timedelta(minutes=8)).next_cursor
-        yield {f"list: {name}": partial(_page, engine, by) for name, by in filters.items()} | {
-            "list: a late page": partial(_page, engine, {}, late),
+        pages = {f"list: {k}": partial(_page, engine, by) for k, by in listings(engine).items()}
+        yield pages | {
             "the inspector's first page": lambda: timed(lambda: get("/", "Needs attention</h2>"))[
                 0
             ],

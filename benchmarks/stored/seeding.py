@@ -75,21 +75,25 @@ def open_engine(url: str, queue: str = "default") -> Engine:
 
 def seed(url: str, runs: int) -> None:
     with open_engine(url) as engine:
-        store, originals = engine._store, _run_the_first(engine)
-        if not store.has_clock:
-            store.query("PRAGMA cache_size = -1000000")
-        copiers = cycle([_copier(engine, run_id) for run_id in originals])
-        for start in range(FIRST, runs, _RUNS_A_COMMIT):
-            with store.transaction():
-                for low in range(start, min(start + _RUNS_A_COMMIT, runs), _RUNS_A_WRITE):
-                    numbers = range(low, min(low + _RUNS_A_WRITE, runs))
-                    store.write([Unit([next(copiers)(number) for number in numbers])])
-        if store.has_clock:  # As autovacuum would; nothing analyses a SQLite store.
-            store.execute("VACUUM ANALYZE {runs}, {events}")
-        assert store.query("SELECT COUNT(*) FROM {runs}")[0][0] == runs
+        add_copies(engine, run_the_first(engine), runs)
 
 
-def _run_the_first(engine: Engine) -> list[UUID]:
+def add_copies(engine: Engine, originals: list[UUID], runs: int) -> None:
+    """Bring a store of `FIRST` runs to `runs`."""
+    store, copiers = engine._store, cycle([_copier(engine, run_id) for run_id in originals])
+    if not store.has_clock:
+        store.query("PRAGMA cache_size = -1000000")
+    for start in range(FIRST, runs, _RUNS_A_COMMIT):
+        with store.transaction():
+            for low in range(start, min(start + _RUNS_A_COMMIT, runs), _RUNS_A_WRITE):
+                numbers = range(low, min(low + _RUNS_A_WRITE, runs))
+                store.write([Unit([next(copiers)(number) for number in numbers])])
+    if store.has_clock:  # As autovacuum would; nothing analyses a SQLite store.
+        store.execute("VACUUM ANALYZE {runs}, {events}")
+    assert store.query("SELECT COUNT(*) FROM {runs}")[0][0] == runs
+
+
+def run_the_first(engine: Engine) -> list[UUID]:
     """Returns a hundred of the common runs, in their shares."""
     customers = iter(range(10_000, 10_000 + FIRST))
 

@@ -4,7 +4,8 @@ from datetime import datetime
 
 import pytest
 
-from benchmarks.listing import FILTERS, PAGE, fill
+from benchmarks.stored import seeding
+from benchmarks.stored.reading import listings
 from sagafold import InvalidArgument, Workflow
 from sagafold.infrastructure.sqlite import SQLiteStore
 from tests.repair.shop import ids_of
@@ -126,15 +127,16 @@ def _work_for(engine, filters):
             return query(statement, parameters)
 
         store.query = explained
-    assert len(engine.list_workflows(limit=PAGE, **filters)) == PAGE
+    assert len(engine.list_workflows(limit=seeding.PAGE, **filters)) == seeding.PAGE
     vars(store).pop("query", None)
     return sum(work)
 
 
-def test_a_page_takes_no_more_work_in_a_store_twenty_times_the_size(durable_url, open_engine):
-    engine = open_engine(durable_url)
-    fill(engine, 1, 1000)
-    small = {label: _work_for(engine, filters) for label, filters in FILTERS.items()}
-    fill(engine, 1001, 20_000)
-    large = {label: _work_for(engine, filters) for label, filters in FILTERS.items()}
+def test_a_page_takes_no_more_work_in_a_store_twenty_times_the_size(durable_url):
+    with seeding.open_engine(durable_url) as engine:
+        originals, pages, work = seeding.run_the_first(engine), listings(engine), []
+        for runs in (seeding.FIRST, 20 * seeding.FIRST):
+            seeding.add_copies(engine, originals, runs)
+            work.append({label: _work_for(engine, filters) for label, filters in pages.items()})
+    small, large = work
     assert {label: work for label, work in large.items() if work >= 2.5 * small[label]} == {}
