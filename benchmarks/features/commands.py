@@ -100,13 +100,18 @@ def _name(command: str) -> str:
     return " ".join(words[: 2 if words[0] == "verify" else 1])
 
 
+def prepare(url: str, folder: Path, size: int) -> list[tuple[str, list[str], str]]:
+    """Each command's name, its arguments, and what it must print."""
+    runs = _fill(url, size)
+    (folder / "flows.py").write_text(_APP)
+    return [(_name(line), shlex.split(line.format_map(runs)), text) for line, text in _COMMANDS]
+
+
 def commands(bench: Bench, size: int) -> None:
-    runs, script = _fill(bench.url, size), Path(sys.executable).with_name("sagafold")
-    (bench.folder / "flows.py").write_text(_APP)
-    for command, expected in _COMMANDS:
-        arguments = [sys.executable, "-S", "-c", _LAUNCHER, script]
+    script = Path(sys.executable).with_name("sagafold")
+    for name, arguments, expected in prepare(bench.url, bench.folder, size):
         done = subprocess.run(
-            [*arguments, *shlex.split(command.format_map(runs))],
+            [sys.executable, "-S", "-c", _LAUNCHER, script, *arguments],
             cwd=bench.folder,
             env=os.environ | {"SAGAFOLD_DB": bench.url},
             stdin=subprocess.DEVNULL,
@@ -114,8 +119,8 @@ def commands(bench: Bench, size: int) -> None:
             text=True,
         )
         printed, status, seconds, peak = f". {done.stdout}".rsplit(maxsplit=3)
-        assert status == "0" and expected in printed, (command, printed[:500], done.stderr)
-        bench.readings[f"`sagafold {_name(command)}`"] = Reading(float(seconds), float(peak))
+        assert status == "0" and expected in printed, (name, printed[:500], done.stderr)
+        bench.readings[f"`sagafold {name}`"] = Reading(float(seconds), float(peak))
 
 
 CASES = [Case(commands, 100, "runs, and items in one")]
