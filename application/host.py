@@ -36,11 +36,11 @@ else:
 
 
 class WorkflowRequest(Request):
-    """Nothing happens until it is saved. `id` is the workflow's."""
+    """Nothing happens until it is saved, or when it is saved again. `id` is the workflow's."""
 
     def __init__(self, workflow_id: UUID, decide: Callable[[Transaction], object]) -> None:
         self.id = self.originator_id = workflow_id
-        self._decide = decide
+        self._decide, self._saved = decide, False
 
 
 class WithWorkflows(_Host):
@@ -126,14 +126,18 @@ class WithWorkflows(_Host):
         # Deciding under the write lock is why a signal cannot conflict with a worker.
         def decide(transaction: Transaction) -> Transaction:
             transaction.attached = own_events
-            for request in requests:
-                request._decide(transaction)
+            for request in dict.fromkeys(requests):
+                if not request._saved:
+                    request._decide(transaction)
             return transaction
 
         try:
-            return link.recordings(link.runs.exclusively(decide))
+            committed = link.runs.exclusively(decide)
         except HostConflict as conflict:
             raise IntegrityError(str(conflict)) from conflict.__cause__
+        for request in requests:
+            request._saved = True
+        return link.recordings(committed)
 
     def _notify(self, recordings: list[Recording[Any]]) -> None:
         if link := HostLink.existing(self):

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from sagafold.domain.definition.handlers import check_seconds
+from sagafold.domain.definition.handlers import Seconds, check_seconds
 from sagafold.domain.errors import InvalidArgument
 from sagafold.domain.moments import after, to_datetime, to_micros
 
@@ -40,9 +40,10 @@ class ManualClock(Clock):
         return self._micros
 
     def advance(
-        self, seconds: float = 0, minutes: float = 0, hours: float = 0, days: float = 0
+        self, seconds: Seconds = 0, minutes: float = 0, hours: float = 0, days: float = 0
     ) -> None:
-        total = seconds + 60 * minutes + 3600 * hours + 86400 * days
+        total = check_seconds(seconds, "the time", InvalidArgument)
+        total += 60 * minutes + 3600 * hours + 86400 * days
         with self._lock:
             self._micros = after(self._micros, check_seconds(total, "the time", InvalidArgument))
         for listener in list(self.listeners):

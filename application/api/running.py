@@ -12,12 +12,14 @@ from pydantic import BaseModel
 
 from sagafold.api.arguments import DispatchOptions, new_run
 from sagafold.api.core import EngineCore, WorkflowId, run_id_of
+from sagafold.api.filters import criteria_of
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.decide.commands import require_history
 from sagafold.domain.definition.builder import Workflow
 from sagafold.domain.definition.handlers import Seconds, check_seconds
 from sagafold.domain.errors import (
     CommandRefused,
+    DefinitionError,
     InvalidArgument,
     ResultTimeout,
     SagafoldError,
@@ -28,8 +30,11 @@ from sagafold.domain.errors import (
 )
 from sagafold.domain.fold.run import Run
 from sagafold.domain.state import State, decode_state
+from sagafold.infrastructure.listing import RunListing
 from sagafold.infrastructure.transaction import Transaction
 from sagafold.infrastructure.writes import Conflict
+from sagafold.projections.summary import SUMMARY_COLUMNS, summary_of
+from sagafold.worker.captures import recaptured
 from sagafold.worker.context import current_job
 from sagafold.worker.lease import WorkerInfo, live_workers
 
@@ -40,6 +45,7 @@ Waiting = Generator[tuple[Future[Any], float | None], None, T]
 on each, and the asyncio one awaits it, so that the logic between is written once."""
 
 _LONGEST_POLL = 0.05
+_UNFINISHED = ["running", "waiting_for_signal", "waiting_for_workflows", "paused"]
 
 
 class Running(EngineCore):
@@ -47,6 +53,7 @@ class Running(EngineCore):
         super()._opened()
         self._awaited: dict[str, list[Future[State]]] = {}
         self._background: Future[None] | None = None
+        self._closed = False
         self._runs.listeners.append(self._tell_results)
 
     def dispatch(
@@ -78,6 +85,7 @@ class Running(EngineCore):
 
     def start(self) -> None:
         """Work in the background until `stop`."""
+        self._require_open()
         if self._background is None:
             self._background = Future()
             self._worker.serve(self._background)
@@ -126,6 +134,8 @@ class Running(EngineCore):
         self, workflow: Workflow[Any] | str, state: Input, options: DispatchOptions
     ) -> WorkflowAggregate:
         if not isinstance(workflow, str):
+            if isinstance(workflow, Workflow):
+                self._refuse_captured_data(workflow)
             definition = self._registry.register(workflow)
         elif newest := self._registry.newest(workflow):
             definition = newest
@@ -141,6 +151,19 @@ class Running(EngineCore):
             now=self.clock.micros(),
             user=self.os_user,
         )
+
+    def _refuse_captured_data(self, workflow: Workflow[Any]) -> None:
+        """Runs share code by name, so the unfinished ones would go on with this one's values."""
+        plan = workflow.definition.plan
+        if handler := next(recaptured(workflow.definition, self._registry), None):
+            live = criteria_of({"name": plan.name, "version": plan.version, "status": _UNFINISHED})
+            for _, row in RunListing(self._store).page(live, None, 1, SUMMARY_COLUMNS):
+                if summary_of(row).definition_version == plan.version:
+                    raise DefinitionError(
+                        f"{handler!r} of {plan.name!r} holds other values than in an unfinished "
+                        "run, which would get these too; put each run's data in its state, or "
+                        "call register() to replace the code of them all"
+                    )
 
     def _store_new(self, saga: WorkflowAggregate, *, drive: bool) -> bool:
         """False if its idempotency key had been used already."""
@@ -163,6 +186,8 @@ class Running(EngineCore):
         timeout: Seconds | None = None,
         **options: Unpack[DispatchOptions],
     ) -> Waiting[dict[str, Any]]:
+        self._require_open()
+        self._refuse_in_handler("run", "use a run_workflow step")
         limit = _limit(timeout)
         saga, worker = self._new_run(workflow, state, options), self._worker
         future = self._watch(saga.run.id)
@@ -183,6 +208,8 @@ class Running(EngineCore):
         future = self._watch(run_id)
         try:
             self._look_up(run_id, future)
+            if limit is None and not future.done():
+                self._refuse_in_handler("result", "use a wait_for_workflow step, or a timeout")
             return (yield from self._await_result(run_id, future, limit, _LONGEST_POLL / 8))
         finally:
             self._unwatch(run_id, future)
@@ -226,6 +253,7 @@ class Running(EngineCore):
                     _tell_result(saga, future)
 
     def _run_until_idle(self) -> Waiting[None]:
+        self._require_open()
         self._refuse_in_handler("run_until_idle")
         idle: Future[None] = Future()
         with self._worker.serving(idle):
@@ -250,6 +278,7 @@ class Running(EngineCore):
         if worker:
             worker.dismiss_all()
         yield from self._stop()
+        self._closed = True
         if worker and worker.nudge in self.clock.listeners:
             self.clock.listeners.remove(worker.nudge)
             with suppress(StoreError):  # Its lease runs out by itself.
@@ -257,10 +286,15 @@ class Running(EngineCore):
         if self._owns_store:
             self._store.close()
 
-    def _refuse_in_handler(self, call: str) -> None:
+    def _require_open(self) -> None:
+        if self._closed:
+            raise StoreError("the engine is closed")
+
+    def _refuse_in_handler(self, call: str, instead: str = "call it from outside") -> None:
+        """A handler that waits keeps its slot, so enough of them leave none for what they await."""
         job = current_job.get()
         if job and job.desk is self._made_worker:
-            raise SagafoldError(f"{call}() inside a handler would wait for that handler forever")
+            raise SagafoldError(f"{call}() inside a handler could wait forever; {instead}")
 
 
 def _limit(timeout: Seconds | None) -> float | None:

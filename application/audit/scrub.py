@@ -18,7 +18,7 @@ def scrub(store: Store) -> None:
     if not isinstance(store, sqlite.SQLiteStore) or store.path is None:
         return
     try:
-        connection = sqlite3.connect(store.path, sqlite.BUSY_SECONDS, isolation_level=None)
+        connection = sqlite3.connect(store.path, timeout=sqlite.BUSY_SECONDS, isolation_level=None)
         with closing(connection):
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("VACUUM")

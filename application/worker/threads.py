@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
 from sagafold.domain.decide.results import Report
@@ -130,7 +131,8 @@ class Threads:
                     self._parked.append(bed)
             roused = not (job or turn)
             if job:
-                self._worker.deliver(job, job.run(self._await))
+                # Or a variable that one handler sets would reach the next on this thread.
+                self._worker.deliver(job, Context().run(job.run, self._await))
                 self._turn_wanted = True
             elif turn:
                 self._take_turn()

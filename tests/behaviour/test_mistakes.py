@@ -1,0 +1,112 @@
+"""Natural ways to use the engine that must not hang, or mix one run up with another."""
+
+import decimal
+from contextvars import ContextVar
+from datetime import timedelta
+from functools import partial
+
+import pytest
+from eventsourcing.application import Application
+
+from sagafold import (
+    DefinitionError,
+    Engine,
+    StoreError,
+    WithWorkflows,
+    Workflow,
+    WorkflowFailed,
+)
+from sagafold.testing import ManualClock
+
+simple = Workflow("simple").then(lambda state: {"done": True})
+
+
+@pytest.fixture
+def engine():
+    with Engine("memory://", [simple], concurrency=1) as engine:
+        yield engine
+
+
+@pytest.mark.parametrize("work", [Engine.run_until_idle, Engine.start, lambda e: e.run(simple)])
+def test_a_closed_engine_refuses_to_work(engine, work):
+    engine.run(simple)
+    engine.close()
+    with pytest.raises(StoreError, match="closed"):
+        work(engine)
+
+
+def test_a_handler_cannot_hold_its_slot_while_it_runs_another_workflow(engine):
+    outer = Workflow("outer").then(lambda state: engine.run(simple), max_attempts=1)
+    with pytest.raises(WorkflowFailed, match="use a run_workflow step"):
+        engine.run(outer, timeout=20)
+    assert engine.list_workflows(name="simple") == []
+
+
+def test_a_handler_reads_a_result_but_does_not_wait_for_one(engine):
+    reader = Workflow("reader").then(lambda state: engine.result(state["id"]), max_attempts=1)
+    other = engine.dispatch(simple)
+    with pytest.raises(WorkflowFailed, match="use a wait_for_workflow step"):
+        engine.run(reader, {"id": other}, timeout=20)
+    engine.run_until_idle()
+    assert engine.run(reader, {"id": other})["done"]
+
+
+def test_context_variables_do_not_pass_from_one_handler_to_the_next(engine):
+    tenant = ContextVar("tenant", default=None)
+
+    def look_and_set(state, item):
+        seen = [tenant.get(), decimal.getcontext().prec]
+        tenant.set("acme")
+        decimal.getcontext().prec = 2
+        return seen
+
+    flow = Workflow("tenants").for_each("items", look_and_set, result_key="seen")
+    assert engine.run(flow, {"items": [0] * 20})["seen"] == [[None, 28]] * 20
+
+
+def charge(cents, state):
+    return {"charged": cents}
+
+
+@pytest.mark.parametrize(
+    "payment",
+    [
+        lambda cents: Workflow("pay").then(lambda state: {"charged": cents}),
+        lambda cents: Workflow("pay").then(lambda state, cents=cents: {"charged": cents}),
+        lambda cents: Workflow("pay").then(partial(charge, cents)),
+        lambda cents: Workflow("sale").run_workflow(Workflow("pay").then(partial(charge, cents))),
+    ],
+)
+def test_a_dispatch_does_not_give_its_captured_values_to_an_unfinished_run(engine, payment):
+    first, second = engine.dispatch(payment(5)), engine.dispatch(payment(5))
+    with pytest.raises(DefinitionError, match="put each run's data in its state"):
+        engine.dispatch(payment(900))
+    engine.run_until_idle()
+    assert engine.result(first) == engine.result(second) == {"charged": 5}
+
+    third = engine.dispatch(payment(900))
+    engine.register(payment(7))
+    engine.run_until_idle()
+    assert engine.result(third) == {"charged": 7}
+
+
+def test_a_signal_that_a_host_saves_twice_is_sent_once():
+    class Shop(WithWorkflows, Application):
+        pass
+
+    shop, twice = Shop(), Workflow("twice").wait_for_signal("paid").wait_for_signal("paid")
+    with Engine(shop, [twice]) as engine:
+        run = engine.dispatch(twice)
+        signal = shop.new_signal(run, "paid")
+        shop.save(signal, signal)
+        shop.save(signal)
+        engine.run_until_idle()
+        assert engine.workflow_status(run).current_step == 1
+    shop.close()
+
+
+def test_a_manual_clock_advances_by_a_timedelta():
+    clock = ManualClock()
+    start = clock.now()
+    clock.advance(timedelta(days=1), minutes=1)
+    assert clock.now() - start == timedelta(days=1, minutes=1)
