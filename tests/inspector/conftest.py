@@ -1,6 +1,6 @@
 from contextlib import ExitStack
 
-import httpx
+import httpx2
 import pytest
 
 from sagafold.inspector import create_app
@@ -13,7 +13,7 @@ def client_of(serve):
 
         def connect(engine, **options):
             url = serve(create_app(engine, **options))
-            client = httpx.Client(base_url=url, timeout=60, trust_env=False)
+            client = httpx2.Client(base_url=url, timeout=60, trust_env=False)
             return clients.enter_context(client)
 
         yield connect

@@ -3,7 +3,7 @@
 import asyncio
 from random import Random
 
-import httpx
+import httpx2
 import pytest
 
 from sagafold.inspector import create_app
@@ -32,8 +32,8 @@ def check_timeline(timeline):
 
 
 async def open_pages(app, paths):
-    transport = httpx.ASGITransport(app)
-    async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
+    transport = httpx2.ASGITransport(app)
+    async with httpx2.AsyncClient(transport=transport, base_url="http://localhost") as client:
         for path in paths:
             assert (await client.get(path)).status_code == 200, path
 

@@ -5,7 +5,7 @@ import signal
 import socket
 import subprocess
 
-import httpx
+import httpx2
 
 from sagafold import END, Workflow
 from tests.support.cli import EXECUTABLE, sagafold
@@ -29,7 +29,7 @@ def test_ui_serves_on_loopback_until_ctrl_c(local, sqlite_url):
     ) as server:
         try:
             url = re.search(r"http://127\.0\.0\.1:\d+/", server.stdout.readline())[0]
-            assert "provision_account" in httpx.get(url, timeout=60, trust_env=False).text
+            assert "provision_account" in httpx2.get(url, timeout=60, trust_env=False).text
             server.send_signal(signal.SIGINT)
             assert (server.wait(60), server.stderr.read()) == (0, "")
         finally:
