@@ -12,11 +12,13 @@ from uuid import UUID
 
 import typer
 
-from sagafold.api.arguments import CommandOptions
+from sagafold.api.arguments import CommandOptions, workflow_id_for
 from sagafold.cli.invocation import open_engine
-from sagafold.domain.errors import InvalidArgument
+from sagafold.domain.errors import InvalidArgument, WorkflowNotFound
 
-Id = Annotated[str, typer.Argument(metavar="ID", help="A workflow's id, or a unique prefix of it.")]
+Id = Annotated[
+    str, typer.Argument(metavar="ID", help="A workflow's id, a unique prefix, or key:KEY.")
+]
 StepArgument = Annotated[
     str | None,
     typer.Argument(metavar="STEP", help='A step\'s name, its number from 0, or "start".'),
@@ -60,8 +62,15 @@ def signed(
     }
 
 
-def resolve_id(prefix: str) -> UUID:
-    return open_engine().find_workflow(prefix)
+def resolve_id(text: str) -> UUID:
+    """An id, a unique prefix of one, or `key:` and the idempotency key of a dispatch."""
+    if not text.startswith("key:"):
+        return open_engine().find_workflow(text)
+    key = text.removeprefix("key:")
+    try:
+        return open_engine().find_workflow(str(workflow_id_for(key)))
+    except WorkflowNotFound:
+        raise WorkflowNotFound(f"no workflow was dispatched with the key {key!r:.80}") from None
 
 
 def parse_step(text: str | None) -> int | str | None:

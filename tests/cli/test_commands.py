@@ -131,6 +131,16 @@ def test_a_signal_delivers_its_payload(shop):
     assert shop.status(run)["state"]["payment"] == {"cents": 990}
 
 
+def test_a_run_is_addressed_by_the_key_that_dispatched_it(shop):
+    run = shop.run("gated", "--key", "order:7")
+    assert shop.db("signal", "key:order:7", "paid", '{"cents": 990}').code == 0
+    shop.work()
+    assert shop.status(run)["state"]["payment"] == {"cents": 990}
+    assert shop.db("rewind", "key:order:7", "start", "--keep-effects").code == 0
+    assert "dispatched with the key 'order:8'" in shop.db("status", "key:order:8").error
+    assert "empty" in shop.db("status", "key:").error
+
+
 def test_a_signal_that_nothing_waits_for_is_pointed_out(shop):
     sent = shop.db("signal", shop.run("gated"), "payed")
     assert sent.code == 0 and "not waiting for 'payed'" in sent.err and "for paid" in sent.err
