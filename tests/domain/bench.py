@@ -1,0 +1,228 @@
+"""Whole runs on the rules alone. The test says how each attempt ends, and when."""
+
+from types import SimpleNamespace
+from uuid import UUID
+
+from sagafold import Limits, Step, Workflow
+from sagafold.domain import values
+from sagafold.domain.decide import commands, rewind, signals
+from sagafold.domain.decide.advance import advance
+from sagafold.domain.decide.due import due
+from sagafold.domain.decide.results import Report, record
+from sagafold.domain.decide.start import start
+from sagafold.domain.state import decode_state, encode_state
+from sagafold.projections.effects import effects_of
+from sagafold.projections.status import status_of
+
+SECOND = 1_000_000
+BY = {"actor": "on-call", "reason": "an incident", "key": "once"}
+LIMITS = Limits()
+
+
+def noop(state, *rest):
+    """Stands for any handler: the bench runs none."""
+
+
+def undoable(*names, onto=None, called="saga", if_uncertain=False, **options):
+    workflow = onto or Workflow(called)
+    for name in names:
+        workflow = workflow.then(noop, name=name, **options)
+        workflow = workflow.compensate_with(noop, if_uncertain=if_uncertain)
+    return workflow
+
+
+def plain(*names, onto=None, called="saga", **options):
+    workflow = onto or Workflow(called)
+    for name in names:
+        workflow = workflow.then(noop, name=name, **options)
+    return workflow
+
+
+def branch(name, undo=None, **options):
+    return Step(noop, name=name, compensate_with=undo, **options)
+
+
+def encoded(state, limits=LIMITS):
+    return encode_state(state or {}, "the state", limits)
+
+
+class Bench:
+    """The transaction, the worker and the user's conditions in one.
+
+    An attempt goes by its handler's name, with `:n` for the n-th item. Methods that take `on`
+    act on that run in place of the first one.
+    """
+
+    claim, build = "claim", "build"
+
+    def __init__(self, workflow, state=None, limits=LIMITS, **fields):
+        self.now, self.sagas, self.attempts, self.started = SECOND, {}, [], []
+        self.missing, self.held, self.room, self.alone = set(), False, 100, []
+        self.bindings = {}
+        self.saga = self.dispatch(workflow, state, limits, **fields)
+        self.run, self.code = self.saga.run, self
+        self.work()
+
+    def dispatch(self, workflow, state=None, limits=LIMITS, **fields):
+        self.bindings |= workflow.definition.bindings
+        number = UUID(int=len(self.sagas) + 1)
+        saga = start(
+            number, workflow.definition.plan, encoded(state, limits), limits, self.now, **fields
+        )
+        self.add(saga)
+        return saga
+
+    def work(self):
+        versions = None
+        while versions != (versions := [saga.version for saga in self.sagas.values()]):
+            for saga in list(self.sagas.values()):
+                advance(saga, self, self)
+        return self
+
+    def wait(self, seconds):
+        self.now += round(seconds * SECOND)
+        return self.work()
+
+    def take(self, name):
+        """The worker loses sight of an attempt, which can still report."""
+        return self.attempts.pop(self.running.index(name))
+
+    def report(self, attempt, result=None, **fields):
+        """True if the host's saves are to commit with the report."""
+        attempt = self.take(attempt) if isinstance(attempt, str) else attempt
+        if attempt.role == "item" and "error" not in fields:
+            fields["value"] = values.encode(result)
+        else:
+            fields["changes"] = encoded(result)
+        report = Report(attempt.number, attempt.version, self.now, attempt.entry, **fields)
+        commits = record(attempt.saga, report, self.now)
+        self.work()
+        return commits
+
+    def finish(self, *names):
+        for name in names:
+            self.report(name)
+        return self
+
+    def refuse(self, name, **fields):
+        """The attempt says that it had no effect."""
+        return self.report(name, error=f"{name} refused", cause="permanent", **fields)
+
+    def lose_reply(self, name, **fields):
+        """The last attempt ends in an error that may hide an effect."""
+        return self.report(name, error=f"{name} broke", retryable=False, **fields)
+
+    def crash(self, name):
+        attempt = self.take(name)
+        self.work()
+        return attempt
+
+    def command(self, decide, *arguments, on=None, **options):
+        decide(on or self.saga, self, BY, *arguments, **options)
+        return self.work()
+
+    def cancel(self, **options):
+        return self.command(commands.cancel, **options)
+
+    def retry(self, **options):
+        return self.command(commands.retry, **options)
+
+    def skip(self, **options):
+        return self.command(commands.skip_compensation, **options)
+
+    def resolve(self, effect):
+        return self.command(commands.resolve, effect.key)
+
+    def signal(self, name, payload=None, **options):
+        return self.command(
+            signals.send,
+            name,
+            values.encode(payload, max_depth=self.run.limits.max_depth),
+            **options,
+        )
+
+    def rewind(self, step="start", compensate=None, on=None, patch=None, **options):
+        mark = rewind.find_mark((on or self.saga).run, step)
+        request = rewind.Rewind(mark, compensate, patch=encoded(patch), **options)
+        return self.command(rewind.rewind_to, request, on=on)
+
+    @property
+    def running(self):
+        return [attempt.name for attempt in self.attempts]
+
+    @property
+    def status(self):
+        return status_of(self.saga, due(self.run), [])
+
+    @property
+    def effects(self):
+        return effects_of(self.saga)
+
+    @property
+    def fates(self):
+        return [(effect.step, effect.fate) for effect in self.effects]
+
+    @property
+    def children(self):
+        return list(self.sagas.values())[1:]
+
+    def events(self, kind, on=None):
+        return [event for event in (on or self.saga).pending_events if isinstance(event, kind)]
+
+    def keys(self, name):
+        return [attempt.number for attempt in self.started if attempt.name == name]
+
+    # The ports.
+
+    def add(self, saga):
+        self.sagas[saga.run.id] = saga
+
+    def load(self, run_id):
+        return self.sagas.get(run_id)
+
+    def read(self, run_id):
+        return self.sagas[run_id].run if run_id in self.sagas else None
+
+    def phases(self, run_ids):
+        return {each: run.phase for each in run_ids if (run := self.read(each))}
+
+    def completed(self, run_ids):
+        return {each for each in self.phases(run_ids) if self.read(each).outcome == "completed"}
+
+    def can(self, run, needs, forward):
+        return self.missing.isdisjoint(needs) and not (forward and self.held)
+
+    def has_room(self, run, call, alone):
+        self.alone.append(alone)
+        return len(self.attempts) < self.room
+
+    def launch(self, saga, execution):
+        name = execution.call.handler
+        attempt = SimpleNamespace(
+            saga=saga,
+            name=f"{name}:{execution.part}" if execution.role == "item" else name,
+            role=execution.role,
+            number=execution.id,
+            count=execution.attempt,
+            version=execution.running,
+            entry=execution.entry if execution is saga.run.undoing else None,
+            execution=execution,
+        )
+        self.attempts.append(attempt)
+        self.started.append(attempt)
+
+    def is_running(self, execution):
+        return any(
+            a.execution is execution and a.version == execution.running for a in self.attempts
+        )
+
+    def test(self, run, condition):
+        return self.bindings[condition].target(decode_state(run.history.state))
+
+    def matches(self, run, step, payload):
+        return self.bindings[step.match].target(
+            decode_state(run.history.state), values.decode(payload)
+        )
+
+    def reduce(self, run, reducer, results):
+        return values.encode(self.bindings[reducer].target(values.decode(results)))
