@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from sagafold.api.running import Waiting
+from sagafold.api.results import Waiting
 from sagafold.engine import Engine
 from sagafold.projections.log import LogEntry
 from sagafold.worker.threads import Threads

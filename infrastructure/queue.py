@@ -146,6 +146,15 @@ class Queue:
         )
         return True
 
+    def forget_departed(self, now: int) -> None:
+        """Workers that ended without retiring. Those that held runs are left for `reap`."""
+        self._store.execute(
+            "DELETE FROM {workers} WHERE id IN (SELECT id FROM {workers} w "
+            "WHERE expires_at <= {clock} AND NOT EXISTS (SELECT 1 FROM {runs} WHERE owner = w.id) "
+            "{skip_locked})",
+            self._clock(now),
+        )
+
     def retire(self, worker: str) -> None:
         self._store.execute("DELETE FROM {workers} WHERE id = ?", (worker,))
 

@@ -150,7 +150,8 @@ class Runs:
                 listener(transaction)
             except Exception:
                 about = {"workflow_id": next(iter(transaction.sagas), None), "step": None}
-                logging.getLogger("sagafold").exception("failed after a commit", extra=about)
+                with suppress(Exception):
+                    logging.getLogger("sagafold").exception("failed after a commit", extra=about)
 
 
 @contextmanager

@@ -124,6 +124,8 @@ class EngineCore:
             raise InvalidArgument("lease_seconds must be more than 0")
         names = [queues] if isinstance(queues, str) else queues or ()
         served = frozenset(check_name(name, "a queue's name", InvalidArgument) for name in names)
+        if queues is not None and not served:
+            raise InvalidArgument("queues is empty; name at least one, or leave it out for all")
         self._settings = Settings(
             old.worker_id, concurrency or old.concurrency, lease, served or old.queues, old.build
         )

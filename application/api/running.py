@@ -1,8 +1,7 @@
-"""Starting workflows, working on them, and waiting for their results."""
+"""Starting workflows, and working on them."""
 
-import time
-from collections.abc import Generator, Mapping
-from concurrent.futures import Future, InvalidStateError
+from collections.abc import Mapping
+from concurrent.futures import Future
 from contextlib import suppress
 from types import TracebackType
 from typing import Any, Self, TypeVar, Unpack
@@ -13,25 +12,19 @@ from pydantic import BaseModel
 from sagafold.api.arguments import DispatchOptions, new_run
 from sagafold.api.core import EngineCore, WorkflowId, run_id_of
 from sagafold.api.filters import criteria_of
+from sagafold.api.results import LONGEST_POLL, Results, Waiting
 from sagafold.domain.aggregate import WorkflowAggregate
-from sagafold.domain.decide.commands import require_history
 from sagafold.domain.definition.builder import Workflow
 from sagafold.domain.definition.handlers import Seconds, check_seconds
 from sagafold.domain.errors import (
     CommandRefused,
     DefinitionError,
     InvalidArgument,
-    ResultTimeout,
     SagafoldError,
     StoreError,
-    StoreUnavailable,
-    WorkflowCancelled,
-    WorkflowFailed,
 )
 from sagafold.domain.fold.run import Run
-from sagafold.domain.state import State, decode_state
 from sagafold.infrastructure.listing import RunListing
-from sagafold.infrastructure.transaction import Transaction
 from sagafold.infrastructure.writes import Conflict
 from sagafold.projections.summary import SUMMARY_COLUMNS, summary_of
 from sagafold.worker.captures import recaptured
@@ -40,21 +33,15 @@ from sagafold.worker.lease import WorkerInfo, live_workers
 
 T = TypeVar("T")
 Input = Mapping[str, Any] | BaseModel | None
-Waiting = Generator[tuple[Future[Any], float | None], None, T]
-"""A call that waits, as the futures that it waits on and for how long. The plain engine blocks
-on each, and the asyncio one awaits it, so that the logic between is written once."""
-
-_LONGEST_POLL = 0.05
 _UNFINISHED = ["running", "waiting_for_signal", "waiting_for_workflows", "paused"]
 
 
 class Running(EngineCore):
     def _opened(self) -> None:
         super()._opened()
-        self._awaited: dict[str, list[Future[State]]] = {}
+        self._results = Results(self._runs)
         self._background: Future[None] | None = None
         self._closed = False
-        self._runs.listeners.append(self._tell_results)
 
     def dispatch(
         self, workflow: Workflow[Any] | str, state: Input = None, **options: Unpack[DispatchOptions]
@@ -86,10 +73,13 @@ class Running(EngineCore):
     def start(self) -> None:
         """Work in the background until `stop`."""
         self._require_open()
-        if self._background is None:
-            self._background = Future()
-            self._worker.serve(self._background)
-            self._worker.nudge()
+        worker = self._worker
+        with self._lock:
+            if self._background is None:
+                background: Future[None] = Future()
+                worker.serve(background)
+                self._background = background
+        worker.nudge()
 
     def stop(self, timeout: Seconds | None = None) -> bool:
         """Start nothing more, record the handlers that are running, and let go of their runs.
@@ -190,67 +180,29 @@ class Running(EngineCore):
         self._refuse_in_handler("run", "use a run_workflow step")
         limit = _limit(timeout)
         saga, worker = self._new_run(workflow, state, options), self._worker
-        future = self._watch(saga.run.id)
-        worker.serve(future, saga.run.id)
+        future = self._results.watch(saga.run.id)
         try:
+            worker.serve(future, saga.run.id)
             if not self._store_new(saga, drive=True):
                 worker.nudge()
-                self._look_up(saga.run.id, future)
-            return (yield from self._await_result(saga.run.id, future, limit, _LONGEST_POLL))
+                self._results.look_up(saga.run.id, future)
+            return (yield from self._results.wait(saga.run.id, future, limit, LONGEST_POLL))
         finally:
             worker.dismiss(future)
-            self._unwatch(saga.run.id, future)
+            self._results.unwatch(saga.run.id, future)
 
     def _result(
         self, workflow_id: WorkflowId, timeout: Seconds | None = None
     ) -> Waiting[dict[str, Any]]:
         run_id, limit = run_id_of(workflow_id), _limit(timeout)
-        future = self._watch(run_id)
+        future = self._results.watch(run_id)
         try:
-            self._look_up(run_id, future)
+            self._results.look_up(run_id, future)
             if limit is None and not future.done():
                 self._refuse_in_handler("result", "use a wait_for_workflow step, or a timeout")
-            return (yield from self._await_result(run_id, future, limit, _LONGEST_POLL / 8))
+            return (yield from self._results.wait(run_id, future, limit, LONGEST_POLL / 8))
         finally:
-            self._unwatch(run_id, future)
-
-    def _await_result(
-        self, run_id: str, future: Future[State], limit: float | None, pause: float
-    ) -> Waiting[dict[str, Any]]:
-        """This process's commits complete `future` at once. Other processes' are polled for."""
-        give_up = None if limit is None else time.monotonic() + limit
-        while not future.done():
-            left = pause if give_up is None else give_up - time.monotonic()
-            if left <= 0:
-                raise ResultTimeout(f"workflow {run_id} had not ended after {limit:g} s")
-            yield future, min(pause, left)
-            # Many waiters poll less often, so that together they cost no more than a few.
-            pause = min(2 * pause, _LONGEST_POLL * max(1, len(self._awaited) / 20), 2)
-            if not future.done():
-                with suppress(StoreUnavailable):
-                    self._look_up(run_id, future)
-        return decode_state(future.result())
-
-    def _look_up(self, run_id: str, future: Future[State]) -> None:
-        if self._store.phases([run_id]).get(run_id, "settled") == "settled":
-            _tell_result(self._runs.get(run_id), future)
-
-    def _watch(self, run_id: str) -> Future[State]:
-        future: Future[State] = Future()
-        with self._lock:
-            self._awaited[run_id] = [*self._awaited.get(run_id, ()), future]
-        return future
-
-    def _unwatch(self, run_id: str, future: Future[State]) -> None:
-        with self._lock:
-            if others := [other for other in self._awaited.pop(run_id) if other is not future]:
-                self._awaited[run_id] = others
-
-    def _tell_results(self, transaction: Transaction) -> None:
-        for run_id, saga in transaction.sagas.items():
-            if saga.run.outcome:
-                for future in self._awaited.get(run_id, ()):
-                    _tell_result(saga, future)
+            self._results.unwatch(run_id, future)
 
     def _run_until_idle(self) -> Waiting[None]:
         self._require_open()
@@ -261,19 +213,22 @@ class Running(EngineCore):
         idle.result()
 
     def _stop(self, timeout: Seconds | None = None) -> Waiting[bool]:
-        worker, background, self._background = self._made_worker, self._background, None
+        self._refuse_in_handler("stop")
+        limit = _limit(timeout)
+        with self._lock:
+            worker, background, self._background = self._made_worker, self._background, None
         if worker and background:
             worker.dismiss(background)
         if worker is None or not (background or worker.is_active):
             return True
-        self._refuse_in_handler("stop")
         drained = worker.when_idle(Future())
-        yield drained, _limit(timeout)
+        yield drained, limit
         if drained.done():
             worker.retire()
         return drained.done()
 
     def _close(self) -> Waiting[None]:
+        self._refuse_in_handler("close")
         worker = self._made_worker
         if worker:
             worker.dismiss_all()
@@ -312,23 +267,3 @@ def require_same_workflow(stored: Run, new: Run) -> None:
             f"the idempotency key {new.dispatch_key!r} already started {stored.plan.name!r} "
             f"({stored.id}), not {new.plan.name!r}; a key is unique across workflows"
         )
-
-
-def _tell_result(saga: WorkflowAggregate, future: Future[State]) -> None:
-    run = saga.run
-    if run.phase != "settled" and not run.inert:
-        return
-    blocked = "" if run.blocked is None else f"; its unwinding is blocked: {run.blocked}"
-    name = f"workflow {run.id} ({run.plan.name})"
-    with suppress(InvalidStateError):
-        try:
-            require_history(run)
-            if run.outcome == "failed":
-                raise WorkflowFailed(f"{name} failed: {run.error}{blocked}", saga.id)
-            if run.outcome == "cancelled":
-                raise WorkflowCancelled(f"{name} was cancelled{blocked}", saga.id)
-            if run.outcome is None:
-                raise CommandRefused(f"{name} was imported unfinished, and never runs")
-            future.set_result(dict(run.history.state))
-        except SagafoldError as error:
-            future.set_exception(error)

@@ -77,10 +77,13 @@ class Lease:
 
     def _renew(self, known: bool) -> None:
         worker, now = self._settings.worker_id, self._clock.micros()
+        if self._renewed is None:
+            self._queue.forget_departed(now)
         if not (known and self._queue.renew(worker, now, self._length, None)):
             self._queue.renew(worker, now, self._length, self._profile())
 
     def start_wait(self) -> int:
+        """The moment to give `note_wait`, after calls to the store that may have been slow."""
         return self._now()
 
     def note_wait(self, began: int) -> None:

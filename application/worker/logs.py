@@ -1,6 +1,7 @@
 """The engine's log. Every record has `workflow_id` and `step`, None where they do not apply."""
 
 import logging
+from contextlib import suppress
 
 from sagafold.domain import events as ev
 from sagafold.infrastructure.transaction import Transaction
@@ -19,8 +20,10 @@ def log(
     step: str | None = None,
     exception: BaseException | None = None,
 ) -> None:
+    """Never raises: a host's log handler may fail along with the store, and work must go on."""
     extra = {"workflow_id": workflow_id, "step": step}
-    logger.log(level, "%s", message, extra=extra, exc_info=exception)
+    with suppress(Exception):
+        logger.log(level, "%s", message, extra=extra, exc_info=exception)
 
 
 def log_events(transaction: Transaction) -> None:

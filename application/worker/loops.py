@@ -4,19 +4,27 @@ import asyncio
 import contextvars
 import threading
 from collections.abc import Awaitable, Callable
+from concurrent.futures import CancelledError
+from contextlib import suppress
 from typing import Any
 
 from sagafold.domain.decide.results import Report
 from sagafold.worker.job import Job
+from sagafold.worker.worker import CutOff
+
+_SHUT_DOWN = "its event loop was shut down"
+_WATCH_SECONDS = 0.25
 
 
 class Loops:
-    def __init__(self) -> None:
+    def __init__(self, deliver: Callable[[Job, Report], None]) -> None:
+        self._deliver = deliver
         self.host: asyncio.AbstractEventLoop | None = None
         self._own: asyncio.AbstractEventLoop | None = None
         self._lock = threading.Lock()
-        self._tasks: set[asyncio.Task[Report]] = set()
-        self._on_host: set[Job] = set()
+        self._tasks: dict[Job, asyncio.Task[Report]] = {}
+        """A loop holds its tasks only weakly."""
+        self._on_host: dict[Job, asyncio.AbstractEventLoop] = {}
 
     def _loop(self) -> asyncio.AbstractEventLoop:
         if self.host and self.host.is_running():
@@ -29,25 +37,34 @@ class Loops:
                 thread.start()
             return self._own
 
-    def start(self, job: Job, deliver: Callable[[Job, Report], None]) -> None:
+    def start(self, job: Job) -> None:
         def finish(task: asyncio.Task[Report]) -> None:
-            self._tasks.discard(task)
             report = job.report() if task.cancelled() else task.result()
             if task.cancelled() or (task.cancelling() and report.error):
-                # That is no fault of the step's, so it uses no attempt.
-                report.error, report.cause = "its event loop was shut down", "crash"
-            self._on_host.discard(job)
-            deliver(job, report)
+                job.exception = CutOff(_SHUT_DOWN)
+            self._finish(job, report)
 
         def create() -> None:
-            task = asyncio.create_task(job.run_async())
-            self._tasks.add(task)  # A loop holds its tasks only weakly.
+            self._tasks[job] = task = asyncio.create_task(job.run_async())
             task.add_done_callback(finish)
 
         loop = self._loop()
-        if loop is self.host:
-            self._on_host.add(job)
-        loop.call_soon_threadsafe(create, context=contextvars.Context())
+        if loop is not self._own:
+            self._on_host[job] = loop
+        with suppress(RuntimeError):  # It has just closed, which `reclaim` will notice.
+            loop.call_soon_threadsafe(create, context=contextvars.Context())
+
+    def reclaim(self) -> None:
+        """Report the jobs that a host's loop was closed on, since it will never finish them."""
+        for job, loop in self._on_host.copy().items():
+            if loop.is_closed() and job in self._on_host:
+                job.exception = CutOff(_SHUT_DOWN)
+                self._finish(job, job.report())
+
+    def _finish(self, job: Job, report: Report) -> None:
+        self._tasks.pop(job, None)
+        self._on_host.pop(job, None)
+        self._deliver(job, report)
 
     def is_blocking_a_job(self) -> bool:
         """Whether this thread is the host's loop, and a handler is waiting to run on it."""
@@ -59,7 +76,17 @@ class Loops:
         async def result() -> Any:
             return await awaitable
 
-        return asyncio.run_coroutine_threadsafe(result(), self._loop()).result()
+        loop = self._loop()
+        try:
+            future = asyncio.run_coroutine_threadsafe(result(), loop)
+        except RuntimeError:
+            raise CutOff(_SHUT_DOWN) from None
+        while not (future.done() or loop.is_closed()):
+            with suppress(TimeoutError, CancelledError):
+                future.exception(_WATCH_SECONDS)
+        if future.cancelled() or not future.done():
+            raise CutOff(_SHUT_DOWN)
+        return future.result()
 
     def close(self) -> None:
         with self._lock:

@@ -50,13 +50,13 @@ class Threads:
         from sagafold.worker.loops import Loops  # asyncio is slow to import.
 
         with self._mutex:
-            self._loops = self._loops or Loops()
+            self._loops = self._loops or Loops(self._deliver_from_loop)
             return self._loops
 
     def start(self, jobs: list[Job]) -> None:
         for job in jobs:
             if job.binding.is_async:
-                self.loops.start(job, self._deliver_from_loop)
+                self.loops.start(job)
             else:
                 self._jobs.append(job)
         with self._mutex:
@@ -189,6 +189,8 @@ class Threads:
                     self._turning = threading.get_ident()
             if worker.serves_all and stop_listening is None:
                 stop_listening = worker.runs.store.listen(worker.nudge)
+            if self._loops:
+                self._loops.reclaim()
             worker.look()
             if take:
                 self._take_turn()

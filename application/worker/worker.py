@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.decide.results import Report
-from sagafold.domain.errors import SagafoldError, StoreUnavailable
+from sagafold.domain.errors import SagafoldError, StoreError, StoreUnavailable
 from sagafold.infrastructure.queue import Queue, Survey
 from sagafold.infrastructure.runs import Runs
 from sagafold.infrastructure.transaction import Transaction
@@ -23,6 +23,8 @@ from sagafold.worker.lease import Lease
 from sagafold.worker.logs import log
 from sagafold.worker.registry import Registry
 from sagafold.worker.settings import Settings
+
+_CLOSED = "the engine was closed"
 
 
 class Runner(Protocol):
@@ -38,6 +40,10 @@ class Runner(Protocol):
         """Keep the worker going until `future` is done. False if it is not."""
 
     def close(self) -> None: ...
+
+
+class CutOff(Exception):
+    """A handler's event loop ended under it. That is no fault of the step's: it uses no attempt."""
 
 
 class Worker:
@@ -64,10 +70,12 @@ class Worker:
         self._idle_requests: deque[Future[None]] = deque()
         self._idle_waiters: list[Future[None]] = []
         self._patrons: dict[Future[Any], str | None] = {}
+        """Those for whom it is working, each with its run, or None for all work."""
         self._lanes: list[str] = []
+        """The lanes that it can serve, as last surveyed, and has not yet emptied."""
         self._next_timer: int | None = None
         self._look = True
-        self._reaping_soon = False
+        self._reaping_soon = self._closing = False
         self.runner = make_runner(self)
         runs.listeners.append(self._on_commit)
 
@@ -77,6 +85,9 @@ class Worker:
         """Take work until `dismiss`: all work, or only what `run_id` needs. A fault in a run
         is set on `patron`."""
         self._patrons[patron] = run_id
+        if self._closing:  # Asked second, so that either this or `dismiss_all` sees the other.
+            self.dismiss(patron)
+            raise SagafoldError(_CLOSED)
         if run_id:
             patron.add_done_callback(self.dismiss)
 
@@ -86,10 +97,12 @@ class Worker:
             self.runner.wake()
 
     def dismiss_all(self) -> None:
+        """For good: no new patron is served."""
+        self._closing = True
         for patron in list(self._patrons):
             self.dismiss(patron)
             with suppress(InvalidStateError):
-                patron.set_exception(SagafoldError("the engine was closed"))
+                patron.set_exception(SagafoldError(_CLOSED))
 
     @contextmanager
     def serving(self, patron: Future[Any], run_id: str | None = None) -> Iterator[None]:
@@ -109,8 +122,10 @@ class Worker:
         """The caller sees to it that a turn follows."""
         exception, job.exception = job.exception, None
         if exception:
+            if isinstance(exception, CutOff):
+                report.error, report.cause = str(exception), "crash"
             message = f"{job.workflow} {job.run_id} {job.execution.name} raised"
-            _log(logging.INFO, message, job.run_id, job.execution.name, exception)
+            log(logging.INFO, message, job.run_id, job.execution.name, exception)
         self._inbox.append((job, report))
 
     def note_progress(self, job: Job, checkpoint: bytes) -> None:
@@ -128,6 +143,7 @@ class Worker:
         self._look = True
 
     def nudge(self) -> None:
+        """`look`, and take that turn soon."""
         self._look = True
         if self.is_active:
             self.runner.wake()
@@ -151,7 +167,8 @@ class Worker:
         return min((at for at in timers if at is not None), default=None)
 
     def begin(self, saga: WorkflowAggregate, *, insist: bool) -> bool:
-        """Store a new run with its first step already started, if that jumps no queue."""
+        """Store a new run with its first step already started, if that jumps no queue or the
+        caller insists. False if the caller must store it."""
         if not insist and not (self.serves_all and self._serves_queue(saga.run.queue)):
             return False
         if self._in_turn == threading.get_ident():
@@ -208,13 +225,13 @@ class Worker:
             except StoreUnavailable as error:
                 self._lease.note_outage()
                 if not self.in_outage:
-                    _log(logging.WARNING, f"waiting for the store: {error}")
+                    log(logging.WARNING, f"waiting for the store: {error}")
                 self.in_outage, self._look = True, True
                 return False
             except Exception as error:
                 trouble = f"the worker cannot use its store: {error!r}"
                 if not self.in_outage or trouble != self._trouble:
-                    _log(logging.ERROR, trouble, exception=error)
+                    log(logging.ERROR, trouble, exception=error)
                 self.in_outage, self._look, self._trouble = True, True, trouble
                 self._fault(None, error)
                 return False
@@ -222,7 +239,7 @@ class Worker:
                 self._in_turn = None
             self._lease.note_wait(began)
             if self.in_outage:
-                _log(logging.INFO, "the store is back")
+                log(logging.INFO, "the store is back")
                 self.in_outage, self._trouble = False, ""
             return more
 
@@ -298,7 +315,7 @@ class Worker:
         driver = self._driver
         for drive in driver.drives.values():
             if drive.owned and drive.id not in survey.owned:
-                _log(logging.WARNING, f"lost the lease on workflow {drive.id}", drive.id)
+                log(logging.WARNING, f"lost the lease on workflow {drive.id}", drive.id)
                 drive.owned, drive.saga = False, None
                 driver.dirty[drive.id] = drive
         for run_id, version in survey.owned.items():
@@ -306,8 +323,9 @@ class Worker:
             if held and held.owned and held.saga and held.saga.version != version:
                 saga, held.saga, held.standing = held.saga, None, None
                 driver.touch(run_id)
-                self.runs.catch_up(saga)
-                held.saga = saga
+                with suppress(StoreError):  # Loading it afresh will blame this run alone.
+                    self.runs.catch_up(saga)
+                    held.saga = saga
             elif held is None or not held.owned:
                 driver.touch(run_id).owned = True
 
@@ -322,6 +340,7 @@ class Worker:
         return [run_id for run_id in list(self._patrons.values()) if run_id]
 
     def _pool_for(self, text: str) -> bool | None:
+        """True for the coroutines' slots, False for the threads', None if it is not our work."""
         lane = Lane.read(text)
         wanted = self._serves_queue(lane.queue) or self._roots()
         return self._crew.serves(lane) if wanted else None
@@ -369,9 +388,3 @@ class Worker:
 
 def _no_host(saves: HostEvents | None, aggregates: Iterable[Any]) -> HostEvents:
     raise SagafoldError("context().save needs an engine that was opened on a host application")
-
-
-def _log(*record: Any, **more: Any) -> None:
-    """A host's log handler may fail along with the store, and must not end a worker's thread."""
-    with suppress(Exception):
-        log(*record, **more)

@@ -140,6 +140,29 @@ def test_a_handler_whose_loop_shuts_down_runs_again_without_using_an_attempt(ope
     assert len(set(keys)) == 1
 
 
+@pytest.mark.parametrize("shape", ["coroutine", "returns_awaitable"])
+def test_a_handler_left_on_a_loop_that_closes_runs_again(open_engine, shape):
+    """`asyncio.run` does that to one that starts after it has cancelled the loop's tasks."""
+    keys, loop = [], asyncio.new_event_loop()
+
+    async def slow(state):
+        keys.append(context().idempotency_key)
+        if len(keys) == 1:
+            loop.stop()
+            await asyncio.Event().wait()
+        return {"attempt": context().attempt}
+
+    handler = slow if shape == "coroutine" else lambda state: slow(state)
+    engine = open_engine()
+    loop.run_until_complete(engine.aio.start())
+    ids = []
+    loop.call_soon(lambda: ids.append(engine.dispatch(Workflow("w").then(handler, max_attempts=1))))
+    loop.run_forever()
+    loop.close()
+    assert engine.result(ids[0], 20) == {"attempt": 1}
+    assert keys == [keys[0]] * 2
+
+
 def test_blocking_the_loop_that_a_handler_needs_is_an_error_not_a_hang(open_engine):
     async def step(state):
         return {"ok": True}

@@ -5,12 +5,13 @@ import resource
 import sqlite3
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
 import psycopg
 import pytest
 
-from sagafold import StoreUnavailable, Workflow
+from sagafold import StoreUnavailable, Workflow, events
 from sagafold.infrastructure.postgres import PostgresStore
 from sagafold.testing import ManualClock
 from sagafold.worker import threads
@@ -309,9 +310,7 @@ def test_a_process_frozen_inside_a_postgres_transaction_loses_the_write_lock(
 
 def test_a_log_handler_that_raises_makes_no_step_run_twice(engine, notes, caplog):
     def faulty(record):
-        if record.levelno < logging.ERROR:
-            raise OSError("the log's disk is full")
-        return True
+        raise OSError("the log's disk is full")
 
     caplog.set_level(logging.DEBUG, "sagafold")
     logging.getLogger("sagafold").addFilter(faulty)
@@ -362,3 +361,24 @@ def test_a_damaged_run_is_set_aside_and_the_others_go_on(durable_url, notes, ope
 
     assert_undisturbed(engine, sound)
     assert caplog.text.count(f"cannot move workflow {damaged}") == 1
+
+
+def test_damage_to_a_run_in_flight_fails_no_other_caller(durable_url, notes, open_engine, caplog):
+    engine, operator = open_engine(durable_url), open_engine(durable_url)
+    notes.hold("a")
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            sound = pool.submit(engine.run, ABC, notes.state)
+            engine.start()
+            damaged = engine.dispatch(ABC, notes.state)
+            notes.await_calls("a", 2)
+            with operator._store.transaction():
+                operator.pause_workflow(damaged)
+                operator._store.execute(
+                    "UPDATE {events} SET state = ? WHERE topic = ?",
+                    (b"not an event", events.WorkflowPaused.TOPIC),
+                )
+            eventually(lambda: f"cannot move workflow {damaged}" in caplog.text)
+        finally:
+            notes.release("a")
+        assert "c" in sound.result()

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from sagafold import Workflow, WorkflowFailed
+from sagafold import Engine, Workflow, WorkflowFailed
 from tests.recovery.rig import ABC, work
 from tests.support.processes import eventually
 
@@ -105,3 +105,15 @@ def test_every_log_record_carries_the_workflow_id_and_the_step(engine, caplog):
     assert {record.step for record in records if record.levelno == logging.WARNING} == {"charge"}
     assert [record.step for record in records if record.exc_info] == ["charge"]
     assert "4242-private" not in caplog.text
+
+
+def test_workers_that_ended_without_closing_do_not_pile_up(durable_url, open_engine, processes):
+    assert processes.run(run_one_and_vanish, durable_url) == 0
+    engine = open_engine(durable_url)
+    eventually(lambda: not engine.workers())
+    engine.run(Workflow("w").then(lambda state: None))
+    assert engine._store.query("SELECT id FROM {workers}") == [(engine.workers()[0].id,)]
+
+
+def run_one_and_vanish(url):
+    Engine(url, lease_seconds=0.2).run(Workflow("w").then(lambda state: None))

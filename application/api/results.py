@@ -1,0 +1,94 @@
+"""Waiting for runs to end, whichever process ends them."""
+
+import threading
+import time
+from collections.abc import Generator
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from sagafold.domain.aggregate import WorkflowAggregate
+from sagafold.domain.decide.commands import require_history
+from sagafold.domain.errors import (
+    CommandRefused,
+    ResultTimeout,
+    SagafoldError,
+    StoreUnavailable,
+    WorkflowCancelled,
+    WorkflowFailed,
+)
+from sagafold.domain.state import State, decode_state
+from sagafold.infrastructure.runs import Runs
+from sagafold.infrastructure.transaction import Transaction
+
+T = TypeVar("T")
+Waiting = Generator[tuple[Future[Any], float | None], None, T]
+"""A call that waits, as the futures that it waits on and for how long. The plain engine blocks
+on each, and the asyncio one awaits it, so that the logic between is written once."""
+
+LONGEST_POLL = 0.05
+
+
+class Results:
+    def __init__(self, runs: Runs) -> None:
+        self._runs, self._lock = runs, threading.Lock()
+        self._awaited: dict[str, list[Future[State]]] = {}
+        runs.listeners.append(self._on_commit)
+
+    def wait(
+        self, run_id: str, future: Future[State], limit: float | None, pause: float
+    ) -> Waiting[dict[str, Any]]:
+        """This process's commits complete `future` at once. Other processes' are polled for."""
+        give_up = None if limit is None else time.monotonic() + limit
+        while not future.done():
+            left = pause if give_up is None else give_up - time.monotonic()
+            if left <= 0:
+                raise ResultTimeout(f"workflow {run_id} had not ended after {limit:g} s")
+            yield future, min(pause, left)
+            # Many waiters poll less often, so that together they cost no more than a few.
+            pause = min(2 * pause, LONGEST_POLL * max(1, len(self._awaited) / 20), 2)
+            if not future.done():
+                with suppress(StoreUnavailable):
+                    self.look_up(run_id, future)
+        return decode_state(future.result())
+
+    def look_up(self, run_id: str, future: Future[State]) -> None:
+        if self._runs.store.phases([run_id]).get(run_id, "settled") == "settled":
+            _tell_result(self._runs.get(run_id), future)
+
+    def watch(self, run_id: str) -> Future[State]:
+        future: Future[State] = Future()
+        with self._lock:
+            self._awaited[run_id] = [*self._awaited.get(run_id, ()), future]
+        return future
+
+    def unwatch(self, run_id: str, future: Future[State]) -> None:
+        with self._lock:
+            if others := [other for other in self._awaited.pop(run_id) if other is not future]:
+                self._awaited[run_id] = others
+
+    def _on_commit(self, transaction: Transaction) -> None:
+        for run_id, saga in transaction.sagas.items():
+            if saga.run.outcome:
+                for future in self._awaited.get(run_id, ()):
+                    _tell_result(saga, future)
+
+
+def _tell_result(saga: WorkflowAggregate, future: Future[State]) -> None:
+    run = saga.run
+    if run.phase != "settled" and not run.inert:
+        return
+    blocked = "" if run.blocked is None else f"; its unwinding is blocked: {run.blocked}"
+    name = f"workflow {run.id} ({run.plan.name})"
+    with suppress(InvalidStateError):
+        try:
+            require_history(run)
+            if run.outcome == "failed":
+                raise WorkflowFailed(f"{name} failed: {run.error}{blocked}", saga.id)
+            if run.outcome == "cancelled":
+                raise WorkflowCancelled(f"{name} was cancelled{blocked}", saga.id)
+            if run.outcome is None:
+                raise CommandRefused(f"{name} was imported unfinished, and never runs")
+            future.set_result(dict(run.history.state))
+        except SagafoldError as error:
+            future.set_exception(error)
