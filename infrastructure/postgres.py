@@ -22,7 +22,7 @@ from sagafold.infrastructure.postgres_connections import WAIT_SECONDS, Connect, 
 from sagafold.infrastructure.postgres_function import APPEND, CONFLICT, fill, function_text, pack
 from sagafold.infrastructure.row_statements import row_change
 from sagafold.infrastructure.store import SIDE_TABLES, Store
-from sagafold.infrastructure.writes import Conflict, ConnectionLost, Unit, Write
+from sagafold.infrastructure.writes import Conflict, ConnectionLost, Unit, Write, patience_spent
 
 T = TypeVar("T")
 _MOST_CONNECTIONS = 8
@@ -303,23 +303,24 @@ class PostgresStore(Store):
 
     def _write_at_once(self, writes: list[Write]) -> None:
         index, bodies = pack((w.run_id, *event) for w in writes for event in w.events)
-        settled = [w.run_id for w in writes if w.settles]
+        settled = [w for w in writes if w.settles]
         # Other workers care about new work, and about a change to a run that they may hold.
         news = any(w.booking.lane or w.booking.wake_at or w.writer is None for w in writes)
         arguments = (
             _dump([row_change(write) for write in writes]),
             index,
             bodies,
-            _dump(settled) if settled else None,
+            _dump([w.run_id for w in settled]) if settled else None,
+            b"%d" % patience_spent(settled) if settled else None,
             self._token.encode() if news else None,
         )
         self._use(lambda connection: self._call(connection, arguments))
 
     def _call(self, connection: Connection, arguments: Sequence[Any]) -> None:
         """Straight through libpq: a cursor's overhead would be a third of the commit."""
-        formats, pgconn = (0, 0, 1, 0, 0), connection.pgconn
+        formats, pgconn = (0, 0, 1, 0, 0, 0), connection.pgconn
         name = self._function.encode()
-        call = b"SELECT %b($1, $2, $3, $4, $5)" % name
+        call = b"SELECT %b($1, $2, $3, $4, $5, $6)" % name
         if self._current.connection:
             result = pgconn.exec_params(call, arguments, None, formats)
         else:

@@ -17,8 +17,9 @@ APPEND = (
     "substring(%(bodies)s FROM (e->>3)::int FOR (e->>4)::int) "
     "FROM jsonb_array_elements(%(events)s) AS e"
 )
-_TEMPLATE = """(changes jsonb, new_events jsonb, bodies bytea, settled jsonb, sender text)
-RETURNS void LANGUAGE plpgsql AS $body$
+_TEMPLATE = """(
+    changes jsonb, new_events jsonb, bodies bytea, settled jsonb, spent bigint, sender text
+) RETURNS void LANGUAGE plpgsql AS $body$
 DECLARE change jsonb; p jsonb; woken text[]; {variables}
 BEGIN
     {lock};
@@ -55,7 +56,7 @@ def function_text(words: dict[str, str], lock: str, channel: str, tell_host: str
         conflict=CONFLICT,
         append=APPEND.format_map(words) % {"events": "new_events", "bodies": "bodies"},
         take=fill(TAKE_WAITERS.format_map(words), [settled]),
-        wake=fill(WAKE.format_map(words), ["woken"]),
+        wake=fill(WAKE.format_map(words), ["spent", "spent", "woken"]),
         channel=channel,
         tell_host=tell_host,
     )

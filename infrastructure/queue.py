@@ -58,6 +58,8 @@ class Survey:
 class Queue:
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._found_for: object = None
+        self._found: list[int] = []
 
     def _clock(self, now: int) -> tuple[int, ...]:
         return () if self._store.has_clock else (now,)
@@ -88,9 +90,21 @@ class Queue:
     def claim_under(
         self, worker: str, roots: Collection[str], lanes: list[str], limit: int
     ) -> dict[str, int]:
-        """`claim`, among `roots` and the runs that they wait for."""
-        tree = self._store.query(_AWAITED, (self._store.listed(roots),))
-        ready = sorted(seq for seq, lane in tree if lane in lanes)[:limit]
+        """`claim`, among `roots` and the runs that they wait for.
+
+        A walk of a large tree serves several claims, or working through it would be quadratic.
+        """
+        search = (set(roots), set(lanes))
+        taken = self._take_found(worker, limit) if search == self._found_for else {}
+        if len(taken) < limit:
+            tree = self._store.query(_AWAITED, (self._store.listed(roots),))
+            ready = sorted(seq for seq, lane in tree if lane in lanes)
+            self._found_for, self._found = search, ready[: max(limit - len(taken), len(tree) // 8)]
+            taken |= self._take_found(worker, limit - len(taken))
+        return taken
+
+    def _take_found(self, worker: str, limit: int) -> dict[str, int]:
+        ready, self._found = self._found[:limit], self._found[limit:]
         if not ready:
             return {}
         marks = ", ".join("?" * len(ready))

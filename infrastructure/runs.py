@@ -15,6 +15,7 @@ from sagafold.domain.fold.evolve import RUN_EVENTS
 from sagafold.infrastructure import snapshots
 from sagafold.infrastructure.clock import Clock
 from sagafold.infrastructure.journal import Stored
+from sagafold.infrastructure.resting import Resting
 from sagafold.infrastructure.store import Store
 from sagafold.infrastructure.transaction import Transaction
 from sagafold.infrastructure.writes import Conflict, ConnectionLost, HostConflict, Unit
@@ -28,6 +29,7 @@ class Runs:
         self.store, self.clock = store, clock
         self.listeners: list[Callable[[Transaction], None]] = []
         """Told of each transaction that this process commits."""
+        self.resting = Resting()
 
     def events(self, stream: str, after: int = 0) -> Iterator[Event]:
         """A stream's events, a page at a time. A host's own aggregate has none."""
@@ -55,10 +57,22 @@ class Runs:
             raise WorkflowNotFound(f"there is no workflow {run_id} in {self.store.description}")
         return saga
 
+    def take(self, run_id: str) -> WorkflowAggregate:
+        """`get`, for one who will change the run and then leave it in `resting`."""
+        if saga := self.resting.take(run_id):
+            events = self.events(run_id, saga.version - 1)
+            # A store that was restored from a backup may have gone another way since.
+            if (last := next(events, None)) and last.hash == saga.hash:
+                fold_into(saga, events)
+                return saga
+        return self.get(run_id)
+
     def get_short(self, versions: dict[str, int]) -> dict[str, WorkflowAggregate]:
         """In one read, those of these runs that are too short to have a snapshot and are sound."""
         short = [
-            run_id for run_id, version in versions.items() if version < snapshots.FEWEST_EVENTS
+            run_id
+            for run_id, version in versions.items()
+            if version < snapshots.FEWEST_EVENTS and run_id not in self.resting
         ]
         found, read = {}, self.store.journal.open
         for key, rows in groupby(self.store.events_of(short) if short else (), itemgetter(0)):
@@ -80,7 +94,7 @@ class Runs:
         The run is loaded first and caught up under the write lock. Trying without the lock would
         lose every race against a worker that commits faster than a command can read.
         """
-        loaded = [self.get(run_id)]
+        loaded = [self.take(run_id)]
 
         def on_latest(transaction: Transaction) -> T:
             saga = loaded.pop() if loaded else self.get(run_id)

@@ -3,6 +3,7 @@
 CREATE TABLE IF NOT EXISTS {meta} (name {text} PRIMARY KEY, value {text} NOT NULL);
 
 -- The listing and the work queue. `lane` is set while work is due and no worker holds the run.
+-- `patience` counts down the runs in `waits` that can complete before this one needs waking.
 CREATE TABLE IF NOT EXISTS {runs} (
     seq {serial},
     id {text} NOT NULL UNIQUE,
@@ -27,7 +28,8 @@ CREATE TABLE IF NOT EXISTS {runs} (
     created_at BIGINT NOT NULL,
     lane {text},
     wake_at BIGINT,
-    owner {text}
+    owner {text},
+    patience BIGINT NOT NULL DEFAULT 0
 );
 CREATE INDEX IF NOT EXISTS {prefix}due ON {runs} (lane, priority DESC, seq) WHERE lane IS NOT NULL;
 CREATE INDEX IF NOT EXISTS {prefix}timers ON {runs} (wake_at) WHERE wake_at IS NOT NULL;

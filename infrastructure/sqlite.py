@@ -16,6 +16,7 @@ from sagafold.domain.errors import StoreError, StoreUnavailable
 from sagafold.infrastructure.forks import Forks, opened_before_fork
 from sagafold.infrastructure.journal import Journal
 from sagafold.infrastructure.store import SIDE_TABLES, Store
+from sagafold.infrastructure.writes import Write
 
 BUSY_SECONDS = 10.0
 _ROWS_PER_INSERT = 128
@@ -232,10 +233,10 @@ class SQLiteStore(Store):
             reader.rollback()
             self._readers.append(reader)
 
-    def _wake_waiters(self, settled: list[str]) -> None:
+    def _wake_waiters(self, settled: list[Write]) -> None:
         # Few runs are waited for, and looking costs a fifth of a deletion that returns rows.
         waited_for = "SELECT 1 FROM json_each(?) JOIN {waits} ON target = value LIMIT 1"
-        if self.query(waited_for, (self.listed(settled),)):
+        if self.query(waited_for, (self.listed(write.run_id for write in settled),)):
             super()._wake_waiters(settled)
 
     def listed(self, items: Iterable[str]) -> str:

@@ -16,12 +16,22 @@ from sagafold.domain.events import FORMAT
 from sagafold.infrastructure.journal import Journal, Stored
 from sagafold.infrastructure.row_statements import ROW_COLUMNS as ROW_COLUMNS
 from sagafold.infrastructure.row_statements import ROW_STATEMENTS, row_change
-from sagafold.infrastructure.writes import Conflict, HostEvents, Unit, Write
+from sagafold.infrastructure.writes import (
+    ALL_PATIENCE,
+    Conflict,
+    HostEvents,
+    Unit,
+    Write,
+    patience_spent,
+)
 
 SIDE_TABLES = ("meta", "runs", "waits", "workers", "holds", "snapshots")
 TOPIC_PREFIX = "sagafold.events:"
 TAKE_WAITERS = "DELETE FROM {waits} WHERE target {in} RETURNING waiter"
-WAKE = "UPDATE {runs} SET lane = queue WHERE owner IS NULL AND id {in}"
+WAKE = (
+    "UPDATE {runs} SET lane = CASE WHEN patience < ? THEN queue ELSE lane END, "
+    "patience = patience - ? WHERE owner IS NULL AND id {in}"
+)
 
 
 class Logged(NamedTuple):
@@ -216,7 +226,7 @@ class Store(ABC):
                     for event in write.events
                 ]
             )
-            if settled := [write.run_id for write in writes if write.settles]:
+            if settled := [write for write in writes if write.settles]:
                 self._wake_waiters(settled)
             self._write_rest(writes)
 
@@ -241,12 +251,19 @@ class Store(ABC):
             if write.watches:
                 waits = [(target, write.run_id) for target in write.watches]
                 self.execute_many("INSERT INTO {waits} VALUES (?, ?) ON CONFLICT DO NOTHING", waits)
+                self.execute(
+                    "UPDATE {runs} SET patience = ? WHERE id = ? AND patience <> ?",
+                    (write.patience, write.run_id, write.patience),
+                )
             if write.seen and self.phases(write.seen) != write.seen:
-                self.execute(WAKE, (self.listed([write.run_id]),))
+                self._wake([write.run_id], ALL_PATIENCE)
 
-    def _wake_waiters(self, settled: list[str]) -> None:
-        if waiters := self.query(TAKE_WAITERS, (self.listed(settled),)):
-            self.execute(WAKE, (self.listed(row[0] for row in waiters),))
+    def _wake_waiters(self, settled: list[Write]) -> None:
+        if waiters := self.query(TAKE_WAITERS, (self.listed(w.run_id for w in settled),)):
+            self._wake((row[0] for row in waiters), patience_spent(settled))
+
+    def _wake(self, waiters: Iterable[str], spent: int) -> None:
+        self.execute(WAKE, (spent, spent, self.listed(waiters)))
 
 
 def schema() -> list[str]:

@@ -100,6 +100,7 @@ class Transaction:
             write.watches = tuple(
                 other for other in run.watched() if write.seen.get(other, "settled") != "settled"
             )
+            write.patience = run.patience(len(write.watches)) if write.watches else 0
         return write
 
     def _write(self, saga: WorkflowAggregate, *, resting: bool) -> Write:

@@ -28,6 +28,8 @@ class Write(Struct, gc=False):
     """Who holds the lease afterwards."""
     watches: tuple[str, ...] = ()
     """The runs whose settling is to wake this one."""
+    patience: int = 0
+    """How many of those can complete before it needs waking."""
     seen: dict[str, str] = {}
     """The phases that the decision rested on. If one has changed, the run is woken at once."""
     snapshot: bytes | None = None
@@ -35,6 +37,16 @@ class Write(Struct, gc=False):
     @property
     def settles(self) -> bool:
         return self.standing is not None and self.standing.phase == "settled"
+
+
+ALL_PATIENCE = 2**31 - 1
+
+
+def patience_spent(settling: list[Write]) -> int:
+    """No waiter hears of more completions than these, and any other outcome is news at once."""
+    rows = (write.standing for write in settling)
+    completed = all(row and row.status == "completed" and not row.inert for row in rows)
+    return len(settling) if completed else ALL_PATIENCE
 
 
 class HostEvents(Struct):

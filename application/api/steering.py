@@ -208,7 +208,9 @@ class Steering(Reading):
 
         saga = self._runs.change(run_id_of(workflow_id), decide)
         # Reading the store again could fail, and the command has already been recorded.
-        return status_of(saga, due(saga.run), [])
+        status = status_of(saga, due(saga.run), [])
+        self._runs.resting.leave(saga)
+        return status
 
     def _rewind(self, run: Run, to_step: int | str | None, options: Any) -> rewind.Rewind:
         mark = rewind.find_mark(run, to_step, options.get("position"))

@@ -132,7 +132,7 @@ class Driver:
             self._set_aside(drive, error)
 
     def _queue_change(self, drive: Drive) -> None:
-        drive.saga = drive.saga or self._runs.get(drive.id)
+        drive.saga = drive.saga or self._runs.take(drive.id)
         self._unsent.append(self._decide(drive))
 
     def _contend(self, drive: Drive) -> None:
@@ -270,6 +270,8 @@ class Driver:
     def _committed(self, change: Change) -> None:
         self._finish(change)
         self._runs.announce(change.transaction)
+        if not change.kept:
+            self._runs.resting.leave(change.transaction.sagas[change.drive.id])
 
     def _finish(self, change: Change) -> None:
         drive, saga = change.drive, change.drive.saga

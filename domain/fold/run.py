@@ -230,6 +230,13 @@ class Run(Struct):
         children = [execution.child for execution in open_ones if execution.child]
         return [*children, *(self.visit.targets if self.visit else ())]
 
+    def patience(self, unsettled: int) -> int:
+        """How many of the `unsettled` runs that it watches can complete and change nothing."""
+        visit = self.visit
+        if visit is None or not visit.targets or self.executions or self.undoing:
+            return 0
+        return max(0, visit.need - (visit.size - unsettled) - 1)
+
     def has_signals_to_examine(self) -> bool:
         assert self.visit
         waiting = [self.signals[name] for name in self.step.signals if name in self.signals]
