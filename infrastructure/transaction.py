@@ -97,6 +97,10 @@ class Transaction:
         else:
             write.booking = booking_of(run, left, self.now)
             write.seen = {other: phase for other, phase in self._seen.items() if other != run.id}
+            if write.events and run.phase == "waiting" and "waiting" in write.seen.values():
+                # They may be changing what they wait for right now, which no phase would show.
+                # One more look, after this commit, finds a cycle that neither side could see.
+                write.booking = write.booking._replace(lane=run.queue)
             write.watches = tuple(
                 other for other in run.watched() if write.seen.get(other, "settled") != "settled"
             )
