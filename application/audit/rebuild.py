@@ -4,7 +4,7 @@ Runs are folded without the write lock. It is taken for a batch at a time, only 
 what workers appended meanwhile and to write the rows. So any number of rebuilds can run at once.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 from uuid import UUID
 
@@ -27,6 +27,7 @@ from sagafold.infrastructure.operations import restore_holds
 from sagafold.infrastructure.runs import Runs, fold_into
 from sagafold.infrastructure.store import Store
 
+_ANY_ROW = "SELECT 1 FROM {runs} UNION ALL SELECT 1 FROM {snapshots} LIMIT 1"
 _PUT_SNAPSHOT = "INSERT INTO {snapshots} VALUES (?, ?) ON CONFLICT DO NOTHING"
 
 
@@ -44,10 +45,11 @@ def rebuild(runs: Runs) -> Rebuilt:
         raise
     except (StoreError, KeyError) as error:
         report.note(Problem("unreadable", HOLDS_STREAM, None, f"the holds are damaged: {error}"))
+    blank = not store.query(_ANY_ROW)
     for run_ids in _in_order_of_arrival(store):
         for batch in batches(extents_of(store, run_ids)):
             end = end_of_log(store)
-            _restore(runs, _fold(runs, batch, report), end, report)
+            _restore(runs, _fold(runs, batch, report), end, blank, report)
     for orphans in tables.orphans(store, report.workflows):
         with store.transaction():
             tables.forget(store, tables.without_events(store, orphans))
@@ -97,10 +99,15 @@ def _fold(runs: Runs, batch: list[Extent], report: Rebuilt) -> dict[str, _Folded
     return folded
 
 
-def _restore(runs: Runs, folded: dict[str, _Folded], end: int, report: Rebuilt) -> None:
-    """`end` is where the log ended before these runs were read."""
+def _restore(
+    runs: Runs, folded: dict[str, _Folded], end: int, blank: bool, report: Rebuilt
+) -> None:
+    """`end` is where the log ended before these runs were read.
+
+    If the tables began `blank`, all that they have gained since is sound, so it needs no look.
+    """
     store = runs.store
-    stored, cached = tables.listed(store, folded), tables.with_snapshots(store, folded)
+    stored, cached = ({}, set()) if blank else _beside(store, folded)
     chosen = {
         run_id: fold
         for run_id, fold in folded.items()
@@ -111,7 +118,7 @@ def _restore(runs: Runs, folded: dict[str, _Folded], end: int, report: Rebuilt) 
     with store.transaction():
         if end_of_log(store) != end:
             _catch_up(runs, chosen)
-            stored, cached = tables.listed(store, chosen), tables.with_snapshots(store, chosen)
+            stored, cached = _beside(store, chosen)
         for run_id, fold in chosen.items():
             report.written += run_id not in stored or stored[run_id].facts != fold.row.facts
         tables.put(store, {run_id: fold.row for run_id, fold in chosen.items()})
@@ -120,6 +127,10 @@ def _restore(runs: Runs, folded: dict[str, _Folded], end: int, report: Rebuilt) 
         for run_id, fold in chosen.items():
             if fold.long:
                 store.execute(_PUT_SNAPSHOT, (run_id, snapshots.take(fold.long, store.journal)))
+
+
+def _beside(store: Store, run_ids: Collection[str]) -> tuple[dict[str, tables.Listed], set[str]]:
+    return tables.listed(store, run_ids), tables.with_snapshots(store, run_ids)
 
 
 def _catch_up(runs: Runs, folded: dict[str, _Folded]) -> None:
