@@ -139,12 +139,6 @@ class WithWorkflows(_Host):
             request._saved = True
         return link.recordings(committed)
 
-    def _notify(self, recordings: list[Recording[Any]]) -> None:
-        if link := HostLink.existing(self):
-            link.notify(recordings, super()._notify)
-        else:
-            super()._notify(recordings)
-
     def close(self) -> None:
         if link := HostLink.existing(self):
             link.store.close()

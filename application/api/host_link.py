@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import groupby
 from typing import Any
 
@@ -36,7 +36,9 @@ class Request:
 class HostLink:
     def __init__(self, host: Application[Any]) -> None:
         self.host, self.store = host, open_hosted(host)
-        self._notifying = threading.RLock()
+        self._notifying, self._told = threading.RLock(), 0
+        # On the instance, since a `System` puts `Leader` before a mixin in the class that it makes.
+        self._hosts_notify, vars(host)["_notify"] = host._notify, self._notify
         # A leader sets this at its first save, which would race with the worker's commits.
         if getattr(host, "previous_max_notification_id", 0) is None:
             vars(host)["previous_max_notification_id"] = host.recorder.max_notification_id() or 0
@@ -89,7 +91,7 @@ class HostLink:
             if saves:
                 host._take_snapshots(saves.collected)
             if self._is_listening():
-                self.notify(self.recordings(transaction), host._notify)
+                self._notify(self.recordings(transaction))
             if saves:
                 host.notify(saves.collected.events)
         except Exception as error:
@@ -97,9 +99,8 @@ class HostLink:
             log(logging.ERROR, f"{host.name} failed after a commit: {error!r}", exception=error)
 
     def _is_listening(self) -> bool:
-        stock = ("eventsourcing.", "sagafold.")
         hooks = (kind for kind in type(self.host).__mro__ if "_notify" in vars(kind))
-        overridden = any(not kind.__module__.startswith(stock) for kind in hooks)
+        overridden = any(not kind.__module__.startswith("eventsourcing.") for kind in hooks)
         return overridden or bool(getattr(self.host, "followers", None))
 
     def recordings(self, transaction: Transaction) -> list[Recording[Any]]:
@@ -118,20 +119,20 @@ class HostLink:
                 made.append(Recording(event, notification))
         return sorted(made, key=lambda recording: recording.notification.id)
 
-    def notify(
-        self, recordings: list[Recording[Any]], send: Callable[[list[Recording[Any]]], None]
-    ) -> None:
+    def _notify(self, recordings: list[Recording[Any]]) -> None:
         """Followers may take what they are handed without reading the log, so hand them all of it,
         in order, however the worker's commits and the host's own interleave."""
         with self._notifying:
             if recordings and getattr(self.host, "followers", None):
                 recordings = self._from_last_notified(recordings)
-            send(recordings)
+            self._hosts_notify(recordings)
 
     def _from_last_notified(self, recordings: list[Recording[Any]]) -> list[Recording[Any]]:
         host: Any = self.host
         first, last = recordings[0].notification.id, recordings[-1].notification.id
-        told = host.previous_max_notification_id
+        # The host's own mark stays behind while its `notify_topics` match nothing.
+        told = max(host.previous_max_notification_id, self._told)
+        self._told = max(told, last)
         if last - told == len(recordings) and first == told + 1:
             return recordings
         if last <= told:

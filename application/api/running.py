@@ -219,7 +219,7 @@ class Running(EngineCore):
             worker, background, self._background = self._made_worker, self._background, None
         if worker and background:
             worker.dismiss(background)
-        if worker is None or not (background or worker.is_active):
+        if worker is None or not (background or worker.is_active or worker.is_turning_elsewhere):
             return True
         drained = worker.when_idle(Future())
         yield drained, limit

@@ -154,6 +154,11 @@ class Worker:
         return bool(self.is_serving or self.holds_work or waiters)
 
     @property
+    def is_turning_elsewhere(self) -> bool:
+        """It may hold nothing any more, and still be telling listeners of its last commit."""
+        return self._in_turn not in (None, threading.get_ident())
+
+    @property
     def is_serving(self) -> bool:
         return bool(self._patrons) and not self.leaving
 

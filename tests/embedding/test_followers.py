@@ -94,6 +94,44 @@ def test_a_stock_follower_sees_every_event_once_and_in_order(run_system, open_en
     assert sum(isinstance(e, events.WorkflowCompleted) for e in observer.seen) == 1
 
 
+def test_a_save_that_overtakes_a_commit_not_yet_announced_hides_nothing(run_system, open_engine):
+    shop, observer = run_system(Shop, Observer, runner=NewSingleThreadedRunner)
+    open_engine(shop)
+    orders = [Order() for _ in range(3)]
+    shop.save(orders[0])
+    shop.events.put(orders[1].collect_events())
+    shop.save(orders[2])
+    assert [event.originator_id for event in observer.seen] == [order.id for order in orders]
+
+
+def test_a_leader_that_announces_few_topics_does_not_read_its_log_again(
+    run_system, open_engine, monkeypatch
+):
+    shop, _ = run_system(Shop, Observer, runner=NewSingleThreadedRunner)
+    shop.notify_topics = [events.WorkflowCompleted.TOPIC]
+    engine = open_engine(shop)
+    engine.dispatch(SHIP)
+    monkeypatch.setattr(shop.mapper, "to_domain_event", lambda stored: pytest.fail("read again"))
+    engine.dispatch(SHIP)
+
+
+def test_stop_waits_until_followers_have_been_told(run_system, open_engine, monkeypatch):
+    shop, observer = run_system(Shop, Observer)
+    engine, go_on = open_engine(shop), threading.Event()
+
+    def slow(event, _):
+        if isinstance(event, events.WorkflowCompleted):
+            go_on.wait(60)
+
+    monkeypatch.setattr(observer, "policy", slow)
+    engine.run(Workflow("w").then(lambda state: None))
+    try:
+        assert not engine.stop(timeout=0)
+    finally:
+        go_on.set()
+    assert engine.stop()
+
+
 def test_a_failing_follower_does_not_fail_the_workflow(run_system, open_engine, monkeypatch):
     shop, observer = run_system(Shop, Observer)
     monkeypatch.setattr(observer, "policy", lambda *_: 1 / 0)
