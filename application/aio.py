@@ -9,6 +9,7 @@ from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from sagafold.api.results import Waiting
+from sagafold.domain.errors import InvalidArgument
 from sagafold.engine import Engine
 from sagafold.projections.log import LogEntry
 from sagafold.worker.threads import Threads
@@ -92,6 +93,8 @@ class AsyncEngine:
     """
 
     def __init__(self, engine: Engine) -> None:
+        if not isinstance(engine, Engine):
+            raise InvalidArgument("this wraps an Engine; use `await AsyncEngine.open(url)`")
         self.engine = engine
 
     open = staticmethod(_opener(Engine))

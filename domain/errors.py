@@ -102,5 +102,7 @@ def describe(error: BaseException, limit: int = 4000) -> str:
         message = str(error)
     except Exception:
         message = "(its message could not be read)"
+    if isinstance(error, BaseExceptionGroup):
+        message += ": " + "; ".join(describe(inner, limit) for inner in error.exceptions[:3])
     name = type(error).__name__
     return storable(f"{name}: {message}" if message else name)[:limit]

@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import date
 from decimal import Decimal
 from functools import partial
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any
 from uuid import UUID
 
@@ -33,6 +33,12 @@ def _parts(target: Any) -> tuple[object, list[Any]]:
     if isinstance(target, partial):
         held += [*target.args, *target.keywords.values()]
         target = target.func
+    if isinstance(target, MethodType):
+        held += getattr(target.__self__, "__dict__", {}).values()
+        target = target.__func__
+    elif hasattr(type(target), "handle"):
+        held += getattr(target, "__dict__", {}).values()
+        target = type(target)
     if isinstance(target, FunctionType):
         held += [*(target.__defaults__ or ()), *(target.__kwdefaults__ or {}).values()]
         for cell in target.__closure__ or ():

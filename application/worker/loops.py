@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from typing import Any
 
@@ -25,6 +25,7 @@ class Loops:
         self._tasks: dict[Job, asyncio.Task[Report]] = {}
         """A loop holds its tasks only weakly."""
         self._on_host: dict[Job, asyncio.AbstractEventLoop] = {}
+        self._awaited_on_host: set[Future[Any]] = set()
 
     def _loop(self) -> asyncio.AbstractEventLoop:
         if self.host and self.host.is_running():
@@ -40,7 +41,9 @@ class Loops:
     def start(self, job: Job) -> None:
         def finish(task: asyncio.Task[Report]) -> None:
             report = job.report() if task.cancelled() else task.result()
-            if task.cancelled() or (task.cancelling() and report.error):
+            # `cancelling` alone is not enough: a failed TaskGroup can leave it set.
+            cut_off = isinstance(job.exception, asyncio.CancelledError) and task.cancelling()
+            if task.cancelled() or cut_off:
                 job.exception = CutOff(_SHUT_DOWN)
             self._finish(job, report)
 
@@ -68,7 +71,10 @@ class Loops:
 
     def is_blocking_a_job(self) -> bool:
         """Whether this thread is the host's loop, and a handler is waiting to run on it."""
-        return bool(self._on_host) and asyncio._get_running_loop() is self.host
+        return (
+            bool(self._on_host or self._awaited_on_host)
+            and asyncio._get_running_loop() is self.host
+        )
 
     def wait(self, awaitable: Awaitable[Any]) -> Any:
         """For a plain handler that turns out to return an awaitable."""
@@ -81,9 +87,12 @@ class Loops:
             future = asyncio.run_coroutine_threadsafe(result(), loop)
         except RuntimeError:
             raise CutOff(_SHUT_DOWN) from None
+        if loop is not self._own:
+            self._awaited_on_host.add(future)
         while not (future.done() or loop.is_closed()):
             with suppress(TimeoutError, CancelledError):
                 future.exception(_WATCH_SECONDS)
+        self._awaited_on_host.discard(future)
         if future.cancelled() or not future.done():
             raise CutOff(_SHUT_DOWN)
         return future.result()
@@ -97,4 +106,7 @@ class Loops:
 
 def _serve(loop: asyncio.AbstractEventLoop) -> None:
     with asyncio.Runner(loop_factory=lambda: loop) as runner:
-        runner.get_loop().run_forever()
+        while True:
+            # asyncio lets these out of a task that a handler made. The handler gets them too.
+            with suppress(SystemExit, KeyboardInterrupt):
+                return runner.get_loop().run_forever()

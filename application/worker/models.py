@@ -31,7 +31,8 @@ def validate(model: Model, data: Any, what: str, *, stored: bool = False) -> Bas
             f"{'.'.join(map(str, problem['loc'])) or 'the whole'}: {problem['msg']}"
             for problem in error.errors(include_url=False)[:5]
         ]
-        raise StateError(f"{what} does not fit {model.__name__}: {'; '.join(problems)}") from error
+        # Its own text quotes the state, which a logged traceback must not show.
+        raise StateError(f"{what} does not fit {model.__name__}: {'; '.join(problems)}") from None
     except Exception as error:
         raise StateError(f"{model.__name__} could not read {what}: {describe(error)}") from error
 
@@ -75,7 +76,7 @@ def encode_branch(
     try:
         changes = encode_update(model, state, result, what, limits)
     except StateError as refusal:
-        cause = refusal.__cause__
+        cause = refusal.__context__
         if not isinstance(cause, ValidationError) or any(
             names.get(key, key) in by_name for p in cause.errors() for key in p["loc"][:1]
         ):

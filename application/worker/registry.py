@@ -1,5 +1,6 @@
 """The code that a process has, found by workflow name and handler name."""
 
+import inspect
 import re
 from typing import Any
 
@@ -111,9 +112,13 @@ class Registry:
     def _call(self, run: Run, name: str, *arguments: Any) -> Any:
         binding = self.binding(run.plan, name)
         try:
-            return binding.function()(*arguments)
+            answer = binding.function()(*arguments)
         except BaseException as error:
             raise StateError(f"{name} raised {describe(error)}") from error
+        if inspect.iscoroutine(answer):  # Which would count as true.
+            answer.close()
+            raise StateError(f"{name} returned a coroutine; it must be a plain, quick function")
+        return answer
 
 
 def _family(

@@ -40,12 +40,13 @@ def cancel(saga: WorkflowAggregate, scene: Scene, by: Signature, *, force: bool 
     require_steerable(saga, scene)
     if run.outcome == "completed" and not force:
         raise CommandRefused(
-            f"workflow {run.id} has already completed; cancel with force=True to undo it anyway"
+            f"workflow {run.id} has already completed; "
+            "cancel with force=True (--force) to undo it anyway"
         )
     if not force and is_past_pivot(run, scene):
         raise CommandRefused(
             f"workflow {run.id} has reached its point of no return; "
-            "cancel with force=True to undo it anyway"
+            "cancel with force=True (--force) to undo it anyway"
         )
     saga.emit(ev.WorkflowCancelled(force=force, **by), scene.now)
     settle(saga, scene)

@@ -160,7 +160,7 @@ def check_rewind(saga: WorkflowAggregate, scene: Scene, rewind: Rewind) -> bool 
     if not rewind.force and is_past_pivot(run, scene, run.history.marks[rewind.mark].pivots):
         raise CommandRefused(
             f"this rewind crosses a point of no return of workflow {run.id}; "
-            "use force=True to rewind anyway"
+            "use force=True (--force) to rewind anyway"
         )
     return run.plan.compensate_on_rewind if rewind.compensate is None else rewind.compensate
 

@@ -1,5 +1,6 @@
 """Natural ways to use the engine that must not hang, or mix one run up with another."""
 
+import asyncio
 import decimal
 from contextvars import ContextVar
 from datetime import timedelta
@@ -9,8 +10,11 @@ import pytest
 from eventsourcing.application import Application
 
 from sagafold import (
+    AsyncEngine,
     DefinitionError,
     Engine,
+    InvalidArgument,
+    SagafoldError,
     StoreError,
     WithWorkflows,
     Workflow,
@@ -64,6 +68,14 @@ def test_context_variables_do_not_pass_from_one_handler_to_the_next(engine):
     assert engine.run(flow, {"items": [0] * 20})["seen"] == [[None, 28]] * 20
 
 
+class Charge:
+    def __init__(self, cents):
+        self.cents = cents
+
+    def handle(self, state):
+        return {"charged": self.cents}
+
+
 def charge(cents, state):
     return {"charged": cents}
 
@@ -74,6 +86,8 @@ def charge(cents, state):
         lambda cents: Workflow("pay").then(lambda state: {"charged": cents}),
         lambda cents: Workflow("pay").then(lambda state, cents=cents: {"charged": cents}),
         lambda cents: Workflow("pay").then(partial(charge, cents)),
+        lambda cents: Workflow("pay").then(Charge(cents)),
+        lambda cents: Workflow("pay").then(Charge(cents).handle),
         lambda cents: Workflow("sale").run_workflow(Workflow("pay").then(partial(charge, cents))),
     ],
 )
@@ -110,3 +124,28 @@ def test_a_manual_clock_advances_by_a_timedelta():
     start = clock.now()
     clock.advance(timedelta(days=1), minutes=1)
     assert clock.now() - start == timedelta(days=1, minutes=1)
+
+
+async def refuse(state):
+    return False
+
+
+def test_a_condition_that_returns_a_coroutine_does_not_count_as_true(engine):
+    flow = Workflow("guarded").then(lambda state: None, when=lambda state: refuse(state))
+    with pytest.raises(WorkflowFailed, match="returned a coroutine"):
+        engine.run(flow)
+
+
+def test_the_asyncio_face_says_how_to_open_a_url():
+    with pytest.raises(InvalidArgument, match=r"AsyncEngine\.open"):
+        AsyncEngine("memory://")
+
+
+def test_blocking_the_loop_that_a_lambdas_coroutine_needs_raises(engine):
+    async def main():
+        await engine.aio.start()
+        with pytest.raises(SagafoldError, match="blocks the event loop"):
+            engine.run(Workflow("lazy").then(lambda state: asyncio.sleep(0)), timeout=20)
+        await engine.aio.close()
+
+    asyncio.run(main())
