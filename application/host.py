@@ -138,8 +138,3 @@ class WithWorkflows(_Host):
         for request in requests:
             request._saved = True
         return link.recordings(committed)
-
-    def close(self) -> None:
-        if link := HostLink.existing(self):
-            link.store.close()
-        super().close()

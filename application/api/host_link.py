@@ -37,8 +37,9 @@ class HostLink:
     def __init__(self, host: Application[Any]) -> None:
         self.host, self.store = host, open_hosted(host)
         self._notifying, self._told = threading.RLock(), 0
-        # On the instance, since a `System` puts `Leader` before a mixin in the class that it makes.
+        # On the instance: a host may lack the mixin, and a `System` puts `Leader` before it.
         self._hosts_notify, vars(host)["_notify"] = host._notify, self._notify
+        self._hosts_close, vars(host)["close"] = host.close, self._close
         # A leader sets this at its first save, which would race with the worker's commits.
         if getattr(host, "previous_max_notification_id", 0) is None:
             vars(host)["previous_max_notification_id"] = host.recorder.max_notification_id() or 0
@@ -47,14 +48,14 @@ class HostLink:
     @classmethod
     def of(cls, host: Application[Any]) -> "HostLink":
         with _linking:
-            if cls.existing(host) is None:
+            if not hasattr(host, _ATTRIBUTE):
                 setattr(host, _ATTRIBUTE, cls(host))
         link: HostLink = getattr(host, _ATTRIBUTE)
         return link
 
-    @staticmethod
-    def existing(host: Application[Any]) -> "HostLink | None":
-        return getattr(host, _ATTRIBUTE, None)
+    def _close(self) -> None:
+        self.store.close()
+        self._hosts_close()
 
     def follow(self, runs: Runs, registry: Registry, limits: Limits) -> None:
         """The host's own saves use the clock, code and limits of its latest engine."""

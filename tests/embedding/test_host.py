@@ -9,7 +9,7 @@ from eventsourcing.cipher import AESCipher
 from eventsourcing.persistence import IntegrityError
 
 import sagafold
-from sagafold import Engine, WithWorkflows, Workflow, context
+from sagafold import Engine, StoreError, WithWorkflows, Workflow, context
 from tests.embedding.hosts import Order, Shop
 
 
@@ -214,6 +214,15 @@ def test_the_id_of_a_hosts_aggregate_is_not_a_workflow(shop, open_engine):
     shop.save(order)
     with pytest.raises(sagafold.WorkflowNotFound):
         open_engine(shop).workflow_status(order.id)
+
+
+def test_closing_a_plain_host_closes_the_connections_that_its_engines_shared(env, open_engine):
+    host = Application(env=env)
+    engine = open_engine(host)
+    assert engine.list_workflows() == []
+    host.close()
+    with pytest.raises(StoreError, match="closed"):
+        engine.list_workflows()
 
 
 def test_the_mixin_must_come_first():
