@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from copy import deepcopy
+from types import GeneratorType
 from typing import Any, Protocol
 
 from sagafold.domain import values
@@ -161,6 +162,8 @@ class Job:
                 report.value = models.encode_item(self.model, self.results_key, result, self.limits)
             elif result is not None and self.entry is None:
                 self._read_mapping(models.as_mapping(result), report)
+            elif isinstance(result, GeneratorType | map):
+                raise StateError("it returned a generator, whose body has not run; use a loop")
         except Exception as error:
             return self._refused(error, "result")
         if self.saves:
@@ -186,4 +189,4 @@ class Job:
 
     def _is_whole_state(self, encoded: State) -> bool:
         keys = self.model.model_fields.keys() & self.state.keys() if self.model else self.state
-        return all(key in encoded for key in keys)
+        return len(encoded) > 1 and all(key in encoded for key in keys)

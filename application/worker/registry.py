@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from functools import partial
 from typing import Any
 
 from sagafold.domain import values
@@ -9,7 +10,8 @@ from sagafold.domain.definition.builder import Workflow
 from sagafold.domain.definition.compile import Definition
 from sagafold.domain.definition.handlers import Binding
 from sagafold.domain.definition.plan import MODEL, Plan, StepPlan
-from sagafold.domain.errors import DefinitionError, StateError, describe
+from sagafold.domain.definition.unnamed import place_now
+from sagafold.domain.errors import DefinitionError, PermanentError, StateError, describe
 from sagafold.domain.fold.run import Run
 from sagafold.domain.state import State, as_value, decode_state
 from sagafold.worker import models
@@ -61,7 +63,18 @@ class Registry:
         binding = self.find(plan.name, plan.version, handler)
         if binding is None:
             raise StateError(f"{plan.name!r} has no handler {handler!r} here")
-        return binding
+        return self._after_moves(plan, handler) if plan.fingerprints else binding
+
+    def _after_moves(self, plan: Plan, handler: str) -> Binding:
+        own = self._versions[plan.name].get(plan.version)
+        candidates = [own] if own and handler in own.bindings else self._newest_first(plan.name)
+        definition = next(each for each in candidates if handler in each.bindings)
+        place = place_now(plan, definition.plan, handler)
+        return (
+            Binding(partial(_refuse_to_guess, handler))
+            if place is None
+            else definition.bindings[place]
+        )
 
     def model(self, plan: Plan) -> models.Model | None:
         binding = self.find(plan.name, plan.version, MODEL) if plan.has_model else None
@@ -119,6 +132,13 @@ class Registry:
             answer.close()
             raise StateError(f"{name} returned a coroutine; it must be a plain, quick function")
         return answer
+
+
+def _refuse_to_guess(handler: str, *arguments: object) -> None:
+    raise PermanentError(
+        f"the steps have moved since this run began, and the code of {handler!r} cannot be told "
+        "from the others; register the old definition, or upgrade the run, and give steps name="
+    )
 
 
 def _family(

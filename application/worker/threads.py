@@ -84,7 +84,7 @@ class Threads:
                 raise SagafoldError(
                     "this call blocks the event loop that a handler needs; await `engine.aio`'s"
                 )
-            if give_up is not None and time.monotonic() >= give_up:
+            if self._closed or (give_up is not None and time.monotonic() >= give_up):
                 return False
 
     def close(self) -> None:

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from sagafold.domain.definition.handlers import Binding
 from sagafold.domain.definition.plan import MODEL, Branch, Call, Plan, StepPlan
 from sagafold.domain.definition.policies import DEFAULT_ATTEMPTS, UNSET, Bindings
+from sagafold.domain.definition.unnamed import fingerprints
 from sagafold.domain.errors import DefinitionError
 
 
@@ -79,7 +80,7 @@ def compile_definition(settings: Settings, last: Draft | None) -> Definition:
         for step in (draft.step for draft in drafts)
     )
     hooks = {name: resolve(getattr(settings.plan, name)) for name in ("on_cancel", "on_deadline")}
-    plan = replace(settings.plan, steps=steps, **hooks)
+    plan = replace(settings.plan, steps=steps, fingerprints=fingerprints(bindings), **hooks)
     _check(plan)
     if settings.model and settings.model.model_config.get("extra") == "forbid":
         _check_keys(plan, settings.model)

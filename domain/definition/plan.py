@@ -107,6 +107,12 @@ class Plan(Struct, frozen=True, omit_defaults=True, dict=True):
     deadline: float | None = None
     on_deadline: Call | None = None
     budget: Budget | None = None
+    fingerprints: tuple[tuple[str, int], ...] = ()
+    """Of the handlers that are named only for their places."""
+
+    @cached_property
+    def fingerprint_of(self) -> dict[str, int]:
+        return dict(self.fingerprints)
 
     @cached_property
     def text(self) -> str:

@@ -149,3 +149,20 @@ def test_blocking_the_loop_that_a_lambdas_coroutine_needs_raises(engine):
         await engine.aio.close()
 
     asyncio.run(main())
+
+
+def test_an_undo_that_only_returns_a_generator_is_not_taken_for_done(open_engine):
+    engine, deleted = open_engine(), []
+    lazy = Workflow("w").then(lambda state: None)
+    workflow_id = engine.dispatch(lazy.compensate_with(lambda s: (deleted.append(x) for x in "ab")))
+    engine.run_until_idle()
+    engine.cancel_workflow(workflow_id, force=True)
+    engine.run_until_idle()
+    status = engine.workflow_status(workflow_id)
+    assert (status.compensation, deleted) == ("blocked", [])
+    assert "generator" in status.compensation_error
+
+
+def test_a_branch_that_sets_the_only_key_back_overrules_an_earlier_branch(open_engine):
+    workflow = Workflow("w").parallel([lambda state: {"k": 1}, lambda state: {"k": 0}])
+    assert open_engine().run(workflow, {"k": 0}) == {"k": 0}

@@ -1,6 +1,5 @@
 """What a cancel, a skip and a resolve take into account, and runs that take no commands."""
 
-
 import pytest
 
 from sagafold import CommandRefused, Workflow
