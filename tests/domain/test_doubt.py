@@ -171,3 +171,18 @@ def test_an_undo_that_reports_after_its_retry_finished_is_not_recorded_twice():
     version = bench.finish("hold/undo").status.version
     assert not bench.report(lost)
     assert bench.status.version == version
+
+
+def test_a_result_that_was_undone_does_not_stand_again_when_a_second_one_repeats_it():
+    bench = Bench(undoable("charge", timeout=5, max_attempts=2, backoff=0)).wait(5).wait(5)
+    bench.report("charge", {"id": 1})
+    bench.cancel().finish("charge/undo").report("charge", {"id": 1})
+    assert (bench.fates, bench.running) == ([("charge", "undone")], [])
+
+
+def test_resolving_what_may_never_have_happened_does_not_bar_a_later_rewind():
+    workflow = plain("look", onto=undoable("charge", if_uncertain=True))
+    bench = Bench(workflow)
+    bench.lose_reply("charge")
+    bench.resolve(bench.effects[0]).retry().finish("charge", "look")
+    assert bench.rewind("charge").running == ["look"]

@@ -298,3 +298,26 @@ def test_starting_a_detached_workflow_is_an_effect_with_no_undo():
     assert started.targets == (bench.children[0].run.id,)
     assert bench.children[0].run.started_by == bench.run.id
     assert len(bench.rewind().children) == 2
+
+
+def test_a_child_that_its_parent_only_stopped_cannot_be_cancelled_on_its_own():
+    bench = Bench(parent_of()).rewind(compensate=False).finish("hold")
+    with pytest.raises(CommandRefused, match="steer the parent"):
+        bench.cancel(on=bench.children[0])
+
+
+def test_a_parent_undoes_a_child_that_unwound_by_cancelling_it():
+    bench = Bench(parent_of(CHILD.compensate_on_failure().on_cancel(noop)))
+    bench.refuse("hold")
+    assert bench.cancel().running == ["/on_cancel"]
+    [started], [undone] = (
+        bench.finish("/on_cancel").events(ev.CompensationStarted),
+        bench.events(ev.Compensated),
+    )
+    assert (started.child, undone.execution) == (bench.children[0].run.id, started.execution)
+
+
+def test_a_cancel_reaches_every_descendant_in_its_own_transaction():
+    bench = Bench(parent_of(parent_of(Workflow("child").delay(5), called="middle")))
+    commands.cancel(bench.saga, bench, BY)
+    assert [saga.run.compensation for saga in bench.sagas.values()] == ["done"] * 3

@@ -140,7 +140,11 @@ def test_steps_take_their_names_from_what_they_run_or_wait_for():
 
 
 def test_a_workflow_has_no_version_and_no_steps_until_it_is_given_them():
-    assert (SAGA.version, Workflow("saga", version=2).version, steps(SAGA)) == (None, "2", ())
+    assert (Workflow("saga").version, Workflow("saga", version=2).version, steps(SAGA)) == (
+        None,
+        "2",
+        (),
+    )
 
 
 def test_a_model_that_forbids_other_keys_accepts_its_own_and_is_needed_by_workers():
@@ -183,3 +187,37 @@ def test_a_handler_is_judged_by_what_will_really_be_called():
 
     workflow = SAGA.then(injected, name="a").then(SimpleNamespace(handle=noop), name="b")
     assert [workflow.definition.bindings[name].function() for name in "ab"] == [injected, noop]
+
+
+def test_large_counts_and_a_named_item_key_are_kept():
+    workflow = SAGA.start_workflow(CHILD, items_key="items", item_key="line")
+    workflow = workflow.start_workflow(CHILD).for_each("items", noop, concurrency=2**63 - 1)
+    assert [step.item_key for step in steps(workflow)] == ["line", None, None]
+    assert steps(workflow)[2].concurrency == 2**63 - 1
+
+
+def test_an_object_that_is_callable_and_has_handle_runs_handle():
+    class Both:
+        __call__ = handle = noop
+
+    class Handler(Both):
+        def handle(self, state):
+            return "handled"
+
+    binding = SAGA.then(Handler(), name="a").definition.bindings["a"]
+    assert binding.function()({}) == "handled"
+
+
+def test_an_approvals_name_must_be_a_key_only_if_its_decision_goes_under_it():
+    workflow = SAGA.wait_for_approval("_next_step", result_key="verdict")
+    assert names(workflow.wait_for_signal("_next_step")) == ["_next_step"] * 2
+
+
+def test_a_loop_renumbers_neither_a_childs_steps_nor_a_handler_named_like_a_number():
+    def step_7(state):
+        pass
+
+    child = Workflow("step_0").then(lambda state: None)
+    body = Workflow("body").run_workflow(child).then(step_7)
+    workflow = plain("a").repeat_until(body, never, max_passes=1)
+    assert (steps(workflow)[1].child, names(workflow)[2]) == (child.definition.plan, "step_7")
