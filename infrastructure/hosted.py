@@ -70,9 +70,10 @@ class Mirror(SQLiteStore):
             for write in unit.writes
             for event in write.events
         ]
+        stored += [unit.operation for unit in units if unit.operation]
         options = {name: value for events in hosts for name, value in events.options.items()}
         with self.transaction():
-            super().write([Unit(unit.writes) for unit in units])
+            super().write([Unit(unit.writes, None, unit.operation) for unit in units])
             try:
                 self._recorder.insert_events(stored, **options)
             except IntegrityError as error:

@@ -1,11 +1,15 @@
 """Storing holds and batches."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from uuid import UUID
+
+from eventsourcing.persistence import StoredEvent
 
 from sagafold.domain.events import Commanded, Event
 from sagafold.domain.operations import HOLDS_STREAM, holds_in
 from sagafold.infrastructure.runs import Runs
+from sagafold.infrastructure.store import Store
+from sagafold.infrastructure.transaction import Transaction
 
 
 def last_event(runs: Runs, stream: str) -> Event | None:
@@ -18,16 +22,16 @@ def last_event(runs: Runs, stream: str) -> Event | None:
     return store.journal.open(UUID(stream), *rows[0]) if rows else None
 
 
-def record(runs: Runs, stream: str, event: Event) -> None:
-    """Add an event to a stream that is not a run's, inside a transaction."""
-    store, last = runs.store, last_event(runs, stream)
+def record(runs: Runs, transaction: Transaction, stream: str, event: Event) -> None:
+    """Add an event to a stream that is not a run's, inside `Runs.exclusively`."""
+    last = last_event(runs, stream)
     vars(event).update(
         originator_id=UUID(stream),
         originator_version=last.originator_version + 1 if last else 1,
-        at=runs.clock.micros(),
+        at=transaction.now,
     )
-    stored = store.journal.seal(event, stream, last.hash if last else "")
-    store.append([(store.stream_key(stream), *stored)])
+    stored = runs.store.journal.seal(event, stream, last.hash if last else "")
+    transaction.operation = event, StoredEvent(UUID(stream), *stored)
 
 
 def held_names(runs: Runs) -> set[str]:
@@ -37,9 +41,13 @@ def held_names(runs: Runs) -> set[str]:
 
 def restore_holds(runs: Runs) -> None:
     with runs.store.transaction():
-        runs.store.execute("DELETE FROM {holds}")
-        for name in sorted(held_names(runs)):
-            runs.store.execute("INSERT INTO {holds} VALUES (?)", (name,))
+        set_holds(runs.store, held_names(runs))
+
+
+def set_holds(store: Store, names: Iterable[str]) -> None:
+    """Inside a transaction."""
+    store.execute("DELETE FROM {holds}")
+    store.execute_many("INSERT INTO {holds} VALUES (?)", [(name,) for name in sorted(names)])
 
 
 def reached_by(runs: Runs, batch: str, kind: type[Commanded], run_ids: Collection[str]) -> set[str]:

@@ -292,7 +292,7 @@ class PostgresStore(Store):
 
     def write(self, units: Sequence[Unit]) -> None:
         writes = [write for unit in units for write in unit.writes]
-        if not self._has_function or any(unit.attached for unit in units):
+        if not self._has_function or any(unit.attached or unit.operation for unit in units):
             super().write(units)
         elif any(write.snapshot or write.seen or write.watches for write in writes):
             with self.transaction():

@@ -16,7 +16,7 @@ from sagafold.infrastructure import snapshots
 from sagafold.infrastructure.clock import Clock
 from sagafold.infrastructure.journal import Stored
 from sagafold.infrastructure.resting import Resting
-from sagafold.infrastructure.store import Store
+from sagafold.infrastructure.store import TOPIC_PREFIX, Store
 from sagafold.infrastructure.transaction import Transaction
 from sagafold.infrastructure.writes import Conflict, ConnectionLost, HostConflict, Unit
 
@@ -36,7 +36,7 @@ class Runs:
         stream_id, read = UUID(stream), self.store.journal.open
         while True:
             page = self.store.events(stream, after, _PAGE)
-            if page and not page[0][1].startswith("sagafold."):
+            if page and not page[0][1].startswith(TOPIC_PREFIX):
                 return
             for version, topic, state in page:
                 yield read(stream_id, version, topic, state)
@@ -112,7 +112,7 @@ class Runs:
                 transaction = self.begin()
                 result = decide(transaction)
                 unit = transaction.unit()
-                if transaction.events or unit.attached:
+                if transaction.events or unit.attached or unit.operation:
                     self.store.write([unit])
         except ConnectionLost:
             # With the lock in hand again, the lost transaction has ended one way or the other.
@@ -149,7 +149,8 @@ class Runs:
     def has_landed(self, unit: Unit) -> bool:
         """Whether this very unit was committed, though that was never acknowledged."""
         streams = [(write.run_id, write.events[-1]) for write in unit.writes if write.events]
-        for own in unit.attached.stored if unit.attached else ():
+        hosts = unit.attached.stored if unit.attached else []
+        for own in [*hosts, unit.operation] if unit.operation else hosts:
             last = Stored(own.originator_version, own.topic, own.state)
             streams.append((str(own.originator_id), last))
         if not streams:

@@ -218,6 +218,9 @@ class Store(ABC):
             for unit in units:
                 if unit.attached:
                     self.append_for_host(unit.attached)
+                if own := unit.operation:
+                    key = self.stream_key(str(own.originator_id))
+                    self.append([(key, own.originator_version, own.topic, own.state)])
             self.append(
                 [
                     (key, *event)

@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 class Transaction:
     """The domain's `Scene`."""
 
+    operation: tuple[Event, StoredEvent] | None = None
+    """An event of a stream that is not a run's."""
+
     def __init__(self, runs: "Runs", now: int) -> None:
         self.now = now
         self.sagas: dict[str, WorkflowAggregate] = {}
@@ -77,7 +80,7 @@ class Transaction:
         return [StoredEvent(UUID(w.run_id), *event) for w in self._writes for event in w.events]
 
     def unit(self) -> Unit:
-        return Unit(self.seal(), self.attached)
+        return Unit(self.seal(), self.attached, self.operation[1] if self.operation else None)
 
     def seal_driven(
         self,

@@ -69,6 +69,8 @@ class Unit(Struct):
 
     writes: list[Write]
     attached: HostEvents | None = None
+    operation: StoredEvent | None = None
+    """A hold or a batch's marker. Its stream has no row, so it is decided under the write lock."""
 
 
 class Conflict(Exception):

@@ -103,11 +103,14 @@ class Batch:
 
     def _mark(self, event: ev.Commanded) -> None:
         """Open or finish the batch, unless it is so already."""
-        with self._runs.store.transaction():
+
+        def decide(transaction: Transaction) -> None:
             last = last_event(self._runs, self._stream)
             is_open = isinstance(last, operations.BatchStarted) and last.batch == self.name
             if is_open != isinstance(event, operations.BatchStarted):
-                record(self._runs, self._stream, event)
+                record(self._runs, transaction, self._stream, event)
+
+        self._runs.exclusively(decide)
 
     def _candidates(self, plan: BatchReport) -> list[str]:
         """Oldest first, so that a parent comes before its children."""

@@ -108,6 +108,9 @@ class HostLink:
         saves = transaction.attached
         events = [*(saves.collected.events if saves else ()), *transaction.events]
         stored = [*(saves.stored if saves else ()), *transaction.stored()]
+        if transaction.operation:
+            events.append(transaction.operation[0])
+            stored.append(transaction.operation[1])
         made = []
         pairs = zip(events, stored, strict=True)
         for stream, group in groupby(pairs, key=lambda pair: pair[1].originator_id):

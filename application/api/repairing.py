@@ -19,7 +19,8 @@ from sagafold.domain.definition.builder import Workflow
 from sagafold.domain.errors import InvalidArgument
 from sagafold.domain.fold.run import Run, Status
 from sagafold.domain.operations import HOLDS_STREAM, change_hold, holds_in
-from sagafold.infrastructure.operations import record, restore_holds
+from sagafold.infrastructure.operations import record, set_holds
+from sagafold.infrastructure.transaction import Transaction
 from sagafold.projections.batches import BatchReport, Hold
 
 _UNFINISHED = tuple(sorted(set(Status) - {Status.COMPLETED, Status.CANCELLED}))
@@ -124,14 +125,16 @@ class Repairing(Steering, Listing):
     def _change_hold(self, name: str | Workflow[Any], held: bool, options: Signed) -> bool:
         check_options(options, Signed)
         workflow, by = workflow_name(name), signature(options, self.os_user)
-        with self._store.transaction():
-            event = change_hold(list(self._runs.events(HOLDS_STREAM)), workflow, held, by)
-            if event:
-                record(self._runs, HOLDS_STREAM, event)
-            restore_holds(self._runs)
-        if self._made_worker:
-            self._made_worker.nudge()
-        return event is not None
+
+        def decide(transaction: Transaction) -> bool:
+            past = list(self._runs.events(HOLDS_STREAM))
+            if event := change_hold(past, workflow, held, by):
+                record(self._runs, transaction, HOLDS_STREAM, event)
+                past.append(event)
+            set_holds(self._store, holds_in(past))
+            return event is not None
+
+        return self._runs.exclusively(decide)
 
 
 def _selection(options: BatchOptions) -> Selection:

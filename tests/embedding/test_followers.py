@@ -136,3 +136,15 @@ def test_a_failing_follower_does_not_fail_the_workflow(run_system, open_engine, 
     shop, observer = run_system(Shop, Observer)
     monkeypatch.setattr(observer, "policy", lambda *_: 1 / 0)
     assert open_engine(shop).run(Workflow("w").then(lambda state: {"ok": 1})) == {"ok": 1}
+
+
+def test_a_follower_is_told_of_holds_and_batches_at_once(run_system, open_engine):
+    shop, observer = run_system(Shop, Observer)
+    engine = open_engine(shop)
+    engine.dispatch(SHIP)
+    engine.hold("ship")
+    assert type(observer.seen[-1]) is events.WorkflowHeld
+    engine.cancel_workflows(name="ship")
+    told = [events.BatchStarted, events.WorkflowCancelled, events.BatchFinished]
+    assert [type(event) for event in observer.seen if type(event) in told] == told
+    assert len(observer.seen) == len(shop.recorder.select_notifications(1, 1000))
