@@ -12,6 +12,7 @@ from sagafold.api.host_link import HostLink
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.definition.builder import Workflow
 from sagafold.domain.definition.handlers import check_name, check_seconds
+from sagafold.domain.definition.plan import Plan
 from sagafold.domain.errors import InvalidArgument, SagafoldError
 from sagafold.domain.state import Limits
 from sagafold.infrastructure.clock import Clock
@@ -98,6 +99,17 @@ class EngineCore:
 
     def _opened(self) -> None:
         """For a group of calls that has something to set up."""
+
+    @property
+    def store_description(self) -> str:
+        """Where the data is, fit for a log: it holds no password."""
+        return self._store.description
+
+    @property
+    def registered(self) -> dict[str, Plan]:
+        """The newest definition of each workflow whose code is here, by name."""
+        newest = map(self._registry.newest, self._registry.handlers())
+        return {definition.plan.name: definition.plan for definition in newest if definition}
 
     def register(self, *workflows: Workflow[Any]) -> None:
         """Add workflows' code. One with the name and version of an earlier one replaces it."""

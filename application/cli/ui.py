@@ -66,8 +66,8 @@ def diagram(
 
 def _diagram(engine: Engine, target: str) -> str:
     """A name wins over an id. Without the code, its definition is that of its newest run."""
-    if definition := engine._registry.newest(target):
-        return definition_diagram(definition.plan)
+    if plan := engine.registered.get(target):
+        return definition_diagram(plan)
     if target in engine.workflow_names():
         for summary in engine.list_workflows(name=target):
             if summary.total_steps:

@@ -69,7 +69,7 @@ def dispatch(
     wait = None if delay is None else parse_duration(delay, "--delay")
     moment = None if start_at is None else parse_time(start_at, "--start-at")
     engine = open_application("dispatch")
-    if engine._store.description == "memory://":
+    if engine.store_description == "memory://":
         raise InvalidArgument("that engine's store is memory://, so the run would be lost at once")
     print_new_id(
         engine.dispatch(
@@ -103,7 +103,7 @@ def worker(
 ) -> None:
     """Run steps and undos until SIGTERM or Ctrl-C, then drain. It needs --app."""
     engine = open_application("a worker")
-    names = ", ".join(engine._registry.handlers())
+    names = ", ".join(engine.registered)
     if not names:
         raise InvalidArgument(
             "that engine has no workflows, so a worker has no code to run; "
@@ -113,7 +113,7 @@ def worker(
         engine.configure_worker(queues=queue, concurrency=concurrency)
     with _logging_at(log_level), _interrupted_by_sigterm():
         try:
-            log(logging.INFO, f"working on {names} in {engine._store.description}")
+            log(logging.INFO, f"working on {names} in {engine.store_description}")
             engine.start()
             (engine.run_until_idle if until_idle else _sleep_forever)()
         except KeyboardInterrupt:
