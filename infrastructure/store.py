@@ -14,7 +14,6 @@ from uuid import UUID
 from sagafold.domain.errors import StoreError
 from sagafold.domain.events import FORMAT
 from sagafold.infrastructure.journal import Journal, Stored
-from sagafold.infrastructure.row_statements import ROW_COLUMNS as ROW_COLUMNS
 from sagafold.infrastructure.row_statements import ROW_STATEMENTS, row_change
 from sagafold.infrastructure.writes import (
     ALL_PATIENCE,

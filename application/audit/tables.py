@@ -10,7 +10,8 @@ from sagafold.audit.streams import STREAM_ID
 from sagafold.domain.decide.due import due
 from sagafold.domain.fold.run import Run
 from sagafold.domain.moments import to_datetime
-from sagafold.infrastructure.store import ROW_COLUMNS, Store
+from sagafold.infrastructure.row_statements import ROW_COLUMNS
+from sagafold.infrastructure.store import Store
 from sagafold.projections.rows import (
     Booking,
     Progress,

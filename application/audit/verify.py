@@ -16,8 +16,8 @@ from sagafold.domain.operations import HOLDS_STREAM
 from sagafold.infrastructure import snapshots
 from sagafold.infrastructure.operations import held_names
 from sagafold.infrastructure.queue import Queue
+from sagafold.infrastructure.row_statements import ROW_COLUMNS
 from sagafold.infrastructure.runs import Runs
-from sagafold.infrastructure.store import ROW_COLUMNS
 
 _REBUILD = "`sagafold rebuild` mends it"
 

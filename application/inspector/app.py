@@ -127,7 +127,7 @@ class _Pages:
             root=_root(request),
             query=Query(request.query_params),
             now=self._engine.clock.now(),
-            store_name=_store_name(self._engine._store.description),
+            store_name=_store_name(self._engine.store_description),
             **context,
         )
         return HTMLResponse(storable(html), code)

@@ -22,7 +22,7 @@ def store_words(engine: Engine, app: str | None) -> list[str]:
     if app or engine._host is not None:
         return ["--app", app or "MODULE:ENGINE"]
     if isinstance(engine._store, SQLiteStore):
-        place = engine._store.description
+        place = engine.store_description
         return ["--db", place if place == "memory://" else f"sqlite:///{place}"]
     return []
 

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from sagafold import PermanentError, SagafoldError, Step, Workflow
 from sagafold.infrastructure.journal import chain_hash, split, unsplit
-from sagafold.infrastructure.store import ROW_COLUMNS, SIDE_TABLES
+from sagafold.infrastructure.row_statements import ROW_COLUMNS
+from sagafold.infrastructure.store import SIDE_TABLES
 
 
 def reserve(state):
