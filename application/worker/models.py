@@ -135,11 +135,13 @@ def _store(instance: BaseModel, state: State, what: str, limits: Limits) -> Stat
 
 def _dump(instance: BaseModel, what: str, limits: Limits) -> tuple[State, list[str]]:
     """The fields as they are stored, and those of them that needed their JSON form."""
+    encoded: State = {}
+    converted: list[str] = []
     try:
         dumped = instance.model_dump(round_trip=True, by_alias=False, warnings=False)
     except TypeError:  # A set of models has no Python form: its members would be dicts.
         dumped = _as_json(instance, None, what)
-    encoded, converted = {}, []
+        converted += dumped
     for key, value in dumped.items():
         where = f"{what}[{key!r}]"
         try:
