@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import math
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
@@ -140,7 +139,7 @@ def check_seconds(value: object, what: str, error: type[Exception] = DefinitionE
     seconds = value.total_seconds() if isinstance(value, timedelta) else value
     if isinstance(seconds, bool) or not isinstance(seconds, int | float):
         raise error(f"{what} must be a number of seconds or a timedelta, not {value!r}")
-    if not 0 <= seconds < 1e12 or math.isnan(seconds):
+    if not 0 <= seconds < 1e12:
         raise error(f"{what} must be finite and not negative, not {value!r}")
     return float(seconds)
 

@@ -94,7 +94,7 @@ def retried(run: Run, event: ev.WorkflowRetried) -> None:
     if run.loop_check is not None:
         run.passes = run.passes | {run.loop_check: -1}  # The pass just made does not count.
     visit = run.visit
-    if visit is None or run.step.is_wait or run.step.kind == "detach":
+    if visit is None or run.step.is_wait:
         run.visit = None
         return
     if visit.doubt_entry is not None and not run.ledger.entries[visit.doubt_entry].is_open:
