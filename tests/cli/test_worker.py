@@ -76,7 +76,9 @@ def test_a_closed_pipe_ends_a_command_quietly(shop, spawn):
 
 
 def test_ctrl_c_is_one_line(folder, spawn):
-    (folder / "stuck.py").write_text("print('importing', flush=True)\ninput()")
+    (folder / "stuck.py").write_text(
+        "import time\nprint('importing', flush=True)\nwhile True: time.sleep(0.05)"
+    )
     command = spawn("--app", "stuck:engine", "workers")
     read_until(command.stdout, "importing")
     command.send_signal(signal.SIGINT)

@@ -19,6 +19,11 @@ from tests.recovery.rig import ABC, Notes
 signal.signal(signal.SIGINT, signal.default_int_handler)
 engine, notes = Engine(sys.argv[1], [ABC], lease_seconds=600), Notes(sys.argv[2])
 
+def idle():
+    # Python misses a signal that lands just before one long sleep, until that sleep ends.
+    for _ in range(2000):
+        time.sleep(0.05)
+
 def say_when_draining():
     while not (engine._made_worker and notes.calls("b")) or engine._worker.is_serving:
         time.sleep(0.01)
@@ -27,14 +32,13 @@ def say_when_draining():
 threading.Thread(target=say_when_draining, daemon=True).start()
 """
 PROGRAMS = {
-    "start": "engine.start(); time.sleep(100)",
-    "with": "with engine: engine.start(); time.sleep(100)",
+    "start": "engine.start(); idle()",
+    "with": "with engine: engine.start(); idle()",
     "run_until_idle": "engine.run_until_idle(); print('all done')",
     "asyncio": "async def main(): await engine.aio.start(); await asyncio.sleep(100)\n"
     "asyncio.run(main())",
     "last line": "engine.start(); notes.await_calls('b')",
-    "own handler": "signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))\n"
-    "engine.start(); time.sleep(100)",
+    "own handler": "signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))\nengine.start(); idle()",
 }
 
 

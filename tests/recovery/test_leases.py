@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+import subprocess
 import threading
 from datetime import UTC, datetime, timedelta
 
@@ -48,6 +49,9 @@ def freeze(process, engine):
     """Never inside a transaction: on SQLite, that would hold up every other process."""
     with engine._store.transaction():
         os.kill(process.pid, signal.SIGSTOP)
+        # Its threads stop only once they are next scheduled.
+        states = ["ps", "-L", "-o", "state=", "-p", str(process.pid)]
+        eventually(lambda: set(subprocess.check_output(states, text=True).split()) == {"T"})
 
 
 def test_a_worker_frozen_past_its_lease_cannot_advance_the_workflow(

@@ -14,7 +14,6 @@ import pytest
 from sagafold import StoreUnavailable, Workflow, events
 from sagafold.infrastructure.postgres import PostgresStore
 from sagafold.testing import ManualClock
-from sagafold.worker import threads
 from tests.recovery.rig import ABC, assert_undisturbed, step, work
 from tests.support.processes import eventually
 from tests.support.runs import events_of
@@ -197,13 +196,13 @@ def test_an_idle_engine_does_not_notice_that_postgres_restarted(
 
 
 def test_notify_wakes_a_worker_and_does_so_again_after_a_restart(
-    server, server_url, notes, open_engine, monkeypatch
+    server, server_url, notes, open_engine
 ):
     worker, client = open_engine(server_url, [ABC], lease_seconds=600), open_engine(server_url)
     worker.start()
     listening = "SELECT 1 FROM pg_stat_activity WHERE query LIKE 'LISTEN%'"
     eventually(lambda: client._store.query(listening))
-    monkeypatch.setattr(threads, "POLL_SECONDS", 600)  # From here on, polling finds nothing.
+    worker._store.poll_seconds = 600  # From here on, polling finds nothing.
     eventually(lambda: worker._worker.runner._tick_at > worker.clock.micros() + 60_000_000)
     assert_undisturbed(client, client.dispatch(ABC, notes.state))
 
