@@ -17,6 +17,7 @@ from sagafold.domain.events import FORMAT, TOPICS, Event
 
 _dump = msgspec.json.Encoder().encode
 _load = msgspec.json.Decoder(dict[str, Any]).decode
+_FORMAT_FIELD = f"{len(str(FORMAT))}:{FORMAT}"
 _OPENING = b'{"hash":"'
 _BODY = len(_OPENING) + 64 + len(b'",')
 _NOT_IN_BODY = ("originator_id", "originator_version", "hash")
@@ -32,7 +33,7 @@ def chain_hash(previous: str, stream: str, version: int, topic: str, at: int, bo
     """SHA-256 over these fields after the format number, each as `<length>:<bytes>`."""
     number, time = str(version), str(at)
     head = (
-        f"1:{FORMAT}{len(previous)}:{previous}{len(stream)}:{stream}{len(number)}:{number}"
+        f"{_FORMAT_FIELD}{len(previous)}:{previous}{len(stream)}:{stream}{len(number)}:{number}"
         f"{len(topic)}:{topic}{len(time)}:{time}{len(body)}:"
     )
     return sha256(head.encode() + body).hexdigest()
@@ -50,8 +51,8 @@ def unsplit(digest: str, body: bytes) -> bytes:
 
 
 @cache
-def _optional(topic: str) -> dict[str, Any]:
-    return {k: v for k, v in TOPICS[topic].DEFAULTS.items() if k not in _NOT_IN_BODY and k != "at"}
+def _optional(topic: str) -> list[tuple[str, Any]]:
+    return [(k, v) for k, v in TOPICS[topic].DEFAULTS.items() if k not in (*_NOT_IN_BODY, "at")]
 
 
 @cache
@@ -66,10 +67,10 @@ class Journal:
 
     def seal(self, event: Event, stream: str, previous: str) -> Stored:
         """Give a new event its hash, and return its stored form."""
-        fields = vars(event)
+        fields, defaults = vars(event), _optional(event.TOPIC)
         stored = {"at": event.at}
-        for name, default in _optional(event.TOPIC).items():
-            if (value := fields.get(name, default)) != default:
+        for name, default in defaults:
+            if (value := fields.get(name, default)) is not default and value != default:
                 stored[name] = value
         body, version = _dump(stored), event.originator_version
         digest = fields["hash"] = chain_hash(previous, stream, version, event.TOPIC, event.at, body)

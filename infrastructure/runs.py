@@ -3,7 +3,8 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import groupby
+from functools import partial
+from itertools import groupby, starmap
 from operator import itemgetter
 from typing import TypeVar
 from uuid import UUID
@@ -32,23 +33,29 @@ class Runs:
         self.resting = Resting()
 
     def events(self, stream: str, after: int = 0) -> Iterator[Event]:
-        """A stream's events, a page at a time. A host's own aggregate has none."""
-        stream_id, read = UUID(stream), self.store.journal.open
+        """A stream's events, a page at a time."""
+        stream_id = UUID(stream)
         while True:
             page = self.store.events(stream, after, _PAGE)
-            if page and not page[0][1].startswith(TOPIC_PREFIX):
-                return
-            for version, topic, state in page:
-                yield read(stream_id, version, topic, state)
-            if len(page) < _PAGE:
+            yield from self._open(stream_id, page)
+            if len(page) < _PAGE or not page[0][1].startswith(TOPIC_PREFIX):
                 return
             after = page[-1][0]
 
+    def _open(self, stream: UUID, page: list[Stored]) -> Iterable[Event]:
+        """A host's own aggregate has none of our events."""
+        ours = page and page[0][1].startswith(TOPIC_PREFIX)
+        return starmap(partial(self.store.journal.open, stream), page) if ours else ()
+
     def find(self, run_id: str) -> WorkflowAggregate | None:
-        stored = self.store.snapshot(run_id)
-        saga = snapshots.restore(UUID(run_id), stored, self.store.journal) if stored else None
-        saga = saga or WorkflowAggregate.blank(UUID(run_id))
-        self.catch_up(saga)
+        saga = WorkflowAggregate.blank(UUID(run_id))
+        first = self.store.events(run_id, 0, snapshots.FEWEST_EVENTS)
+        if len(first) < snapshots.FEWEST_EVENTS:  # Most runs, which then take one query.
+            fold_into(saga, self._open(saga.id, first))
+        else:
+            stored = self.store.snapshot(run_id)
+            saga = (stored and snapshots.restore(saga.id, stored, self.store.journal)) or saga
+            self.catch_up(saga)
         return saga if saga.version else None
 
     def get(self, run_id: str) -> WorkflowAggregate:

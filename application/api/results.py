@@ -49,12 +49,15 @@ class Results:
             pause = min(2 * pause, LONGEST_POLL * max(1, len(self._awaited) / 20), 2)
             if not future.done():
                 with suppress(StoreUnavailable):
-                    self.look_up(run_id, future)
+                    self._poll(run_id, future)
         return decode_state(future.result())
 
     def look_up(self, run_id: str, future: Future[State]) -> None:
+        _tell_result(self._runs.get(run_id), future)
+
+    def _poll(self, run_id: str, future: Future[State]) -> None:
         if self._runs.store.phases([run_id]).get(run_id, "settled") == "settled":
-            _tell_result(self._runs.get(run_id), future)
+            self.look_up(run_id, future)
 
     def watch(self, run_id: str) -> Future[State]:
         future: Future[State] = Future()

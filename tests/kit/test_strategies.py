@@ -31,7 +31,8 @@ def test_random_definitions_use_every_field_of_a_plan():
     plans = [random_saga(Random(seed)).workflow.definition.plan for seed in range(300)]
     plans = [plan for root in plans for plan in plans_in(root)]
     steps = [step for plan in plans for step in plan.steps]
-    for structs, unused in ((plans, {"version"}), (steps, {"targets"})):
+    # Fingerprints are derived, and only for steps that have no name.
+    for structs, unused in ((plans, {"version", "fingerprints"}), (steps, {"targets"})):
         fields = structs[0].__struct_fields__
         assert {name for name in fields if not any(getattr(s, name) for s in structs)} == unused
 

@@ -15,7 +15,7 @@ SECRET = "s3cr3t"
 PASSWORD = f"{SECRET}@/:?#% é'\\&={SECRET}"
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def folder(_own_server):
     _own_server.add_user("guarded", PASSWORD)
     return quote(str(_own_server.folder), safe="")
