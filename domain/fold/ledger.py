@@ -108,9 +108,12 @@ class Ledger(Struct):
         del self.left[bisect_left(self.left, floor) :]
 
     def abandon_from(self, floor: int) -> None:
-        for index in range(floor, len(self.entries)):
-            if not self.entries[index].abandoned:
-                self.amend(index, abandoned=True)
+        for entry in self.entries[floor:]:
+            entry.abandoned = True
+        standing = self.standing[bisect_left(self.standing, floor) :]
+        self.left[bisect_left(self.left, floor) :] = [
+            i for i in standing if self.entries[i].certain
+        ]
         self.first_gone = None
 
     def next_owed(self) -> int | None:
