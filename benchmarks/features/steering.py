@@ -118,8 +118,8 @@ def checking(bench: Bench, steps: int) -> None:
 
 
 def checking_at_random(bench: Bench, scenarios: int) -> None:
-    with bench.timing("`check_saga`, on 3 steps"):
-        assert _check(3, scenarios) >= scenarios
+    with bench.timing("`check_saga`, on 5 steps"):
+        assert _check(5, scenarios) >= scenarios
 
 
 CASES = [
@@ -127,5 +127,5 @@ CASES = [
     Case(rewinding_often, 30, "times"),
     Case(repairing, 400, "runs"),
     Case(checking, 1, "step", ("SQLite",)),
-    Case(checking_at_random, 250, "scenarios", ("SQLite",)),
+    Case(checking_at_random, 1000, "scenarios", ("SQLite",)),
 ]

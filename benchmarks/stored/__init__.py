@@ -25,8 +25,13 @@ def rebuild(url: str) -> tuple[int, float]:
     with open_engine(url) as engine:
         store = engine._store
         before = store.query(_TOTALS)
+        if not store.has_clock:
+            # Or SQLite would hold the dropped pages in memory, and that would count as the peak.
+            store.query("PRAGMA temp_store = FILE")
         for table in SIDE_TABLES:
             store.execute(f"DROP TABLE {{{table}}}")
+        if not store.has_clock:
+            store.query("PRAGMA temp_store = MEMORY")
         seconds, report = timed(engine.rebuild)
         assert store.query(_TOTALS) == before and not report.problems
     return report.events, seconds
