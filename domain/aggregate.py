@@ -70,7 +70,7 @@ class WorkflowAggregate(BaseAggregate[UUID]):
 
     def emit(self, event: ev.Event, now: int) -> None:
         """Give a new event its place and time, fold it in, and hold it for the next commit."""
-        fields = vars(event)
+        fields = event.__dict__
         fields["originator_id"] = self._id
         fields["originator_version"] = self.run.version + 1
         fields["at"] = now

@@ -7,8 +7,10 @@ stored format: add fields, and never change one.
 
 import dataclasses
 import re
+from collections.abc import Callable
 from datetime import datetime
-from typing import Any, ClassVar, Literal, TypeVar, dataclass_transform
+from functools import partial
+from typing import Any, ClassVar, Literal, ParamSpec, TypeVar, cast, dataclass_transform
 from uuid import UUID
 
 from eventsourcing.domain import CanMutateAggregate
@@ -25,6 +27,8 @@ TOPICS: dict[str, type["Event"]] = {}
 """The closed table of stored topics. No other stored string is ever resolved to a class."""
 
 _T = TypeVar("_T", bound=type)
+_E = TypeVar("_E", bound="Event")
+_P = ParamSpec("_P")
 _CONFIG = ConfigDict(defer_build=True, extra="forbid")
 
 
@@ -43,9 +47,23 @@ def event(cls: _T) -> _T:
     made.TOPIC = f"sagafold.events:{cls.__name__}"
     made.NAME = re.sub(r"(?<!^)(?=[A-Z])", "_", cls.__name__).lower()
     made.DEFAULTS = {field.name: field.default for field in dataclasses.fields(made)}
+    made.TUPLES = tuple(name for name, default in made.DEFAULTS.items() if default == ())
     TOPICS[made.TOPIC] = made
     register_topic(made.TOPIC, made)
     return cls
+
+
+def unchecked(kind: Callable[_P, _E]) -> Callable[_P, _E]:
+    """A constructor without pydantic's checks, for the events of every step. Their fields are
+    the engine's own, and mypy has checked them."""
+    make, fill = partial(object.__new__, cast(type[_E], kind)), object.__setattr__
+
+    def construct(*_: _P.args, **fields: _P.kwargs) -> _E:
+        made = make()
+        fill(made, "__dict__", fields)
+        return made
+
+    return construct
 
 
 @_fields
@@ -53,6 +71,8 @@ class Event(CanMutateAggregate[UUID]):
     TOPIC: ClassVar[str]
     NAME: ClassVar[str]
     DEFAULTS: ClassVar[dict[str, Any]]
+    TUPLES: ClassVar[tuple[str, ...]]
+    """The fields that JSON would give back as lists."""
 
     originator_id: UUID = UUID(int=0)
     originator_version: int = 0

@@ -4,7 +4,6 @@ An event's plaintext is `{"hash":"<hex>",` followed by the rest of its body. The
 body exactly as stored, so it is checked on bytes, before anything interprets them.
 """
 
-from functools import cache
 from hashlib import sha256
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -20,7 +19,8 @@ _load = msgspec.json.Decoder(dict[str, Any]).decode
 _FORMAT_FIELD = f"{len(str(FORMAT))}:{FORMAT}"
 _OPENING = b'{"hash":"'
 _BODY = len(_OPENING) + 64 + len(b'",')
-_NOT_IN_BODY = ("originator_id", "originator_version", "hash")
+_NOT_IN_BODY = frozenset({"originator_id", "originator_version", "hash"})
+_new, _fill = object.__new__, object.__setattr__
 
 
 class Stored(NamedTuple):
@@ -50,16 +50,6 @@ def unsplit(digest: str, body: bytes) -> bytes:
     return b'{"hash":"%b",%b' % (digest.encode(), body[1:])
 
 
-@cache
-def _optional(topic: str) -> list[tuple[str, Any]]:
-    return [(k, v) for k, v in TOPICS[topic].DEFAULTS.items() if k not in (*_NOT_IN_BODY, "at")]
-
-
-@cache
-def _tuples(topic: str) -> tuple[str, ...]:
-    return tuple(name for name, default in TOPICS[topic].DEFAULTS.items() if default == ())
-
-
 class Journal:
     def __init__(self, compressor: Compressor | None = None, cipher: Cipher | None = None) -> None:
         self._compressor, self._cipher = compressor, cipher
@@ -67,10 +57,10 @@ class Journal:
 
     def seal(self, event: Event, stream: str, previous: str) -> Stored:
         """Give a new event its hash, and return its stored form."""
-        fields, defaults = vars(event), _optional(event.TOPIC)
+        fields, defaults = event.__dict__, event.DEFAULTS
         stored = {"at": event.at}
-        for name, default in defaults:
-            if (value := fields.get(name, default)) is not default and value != default:
+        for name, value in fields.items():
+            if name not in _NOT_IN_BODY and value != defaults[name]:
                 stored[name] = value
         body, version = _dump(stored), event.originator_version
         digest = fields["hash"] = chain_hash(previous, stream, version, event.TOPIC, event.at, body)
@@ -86,14 +76,14 @@ class Journal:
             )
         try:
             fields = _load(state if self.is_plain else self.unwrap(state))
-            for name in _tuples(topic):
+            for name in kind.TUPLES:
                 if name in fields:
                     fields[name] = tuple(fields[name])
         except Exception as error:
             raise StoreError(f"event {version} of {stream} cannot be read: {error}") from error
         fields["originator_id"], fields["originator_version"] = stream, version
-        event = object.__new__(kind)
-        object.__setattr__(event, "__dict__", fields)
+        event = _new(kind)
+        _fill(event, "__dict__", fields)
         return event
 
     def wrap(self, plaintext: bytes) -> bytes:

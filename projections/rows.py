@@ -47,7 +47,10 @@ def progress_of(run: Run) -> Progress:
 
 def _is_busy(run: Run) -> bool:
     """Runs that back off or await a child can be any number, so they rest under their step."""
-    return run.outcome is None and any(e.running and not e.child for e in run.executions.values())
+    for execution in run.executions.values():
+        if execution.running and not execution.child:
+            return run.outcome is None
+    return False
 
 
 def standing_of(run: Run) -> Standing:
@@ -57,7 +60,7 @@ def standing_of(run: Run) -> Standing:
         plan.name,
         plan.version,
         len(plan.steps),
-        run.status.value,
+        run.outcome or str(run.status),
         run.phase,
         run.compensation,
         BUSY if _is_busy(run) else run.step_name,

@@ -45,22 +45,24 @@ def live_workers(runs: Runs) -> list[WorkerInfo]:
     ]
 
 
+def _monotonic() -> int:
+    return time.monotonic_ns() // 1000
+
+
 class Lease:
     def __init__(self, runs: Runs, queue: Queue, registry: Registry, settings: Settings) -> None:
         self._queue, self._registry, self._settings = queue, registry, settings
-        self._clock, self._by_store = runs.clock, runs.store.has_clock
-        self.in_real_time = self._by_store or runs.clock.runs_by_itself
+        self._clock, by_store = runs.clock, runs.store.has_clock
+        self.now = _monotonic if by_store else runs.clock.micros
+        self.in_real_time = by_store or runs.clock.runs_by_itself
         self._length = round(settings.lease_seconds * SECOND)
         self._renewed: int | None = None
         self._advertised = -1
         self._wary_until = 0
 
-    def _now(self) -> int:
-        return time.monotonic_ns() // 1000 if self._by_store else self._clock.micros()
-
     def keep(self) -> bool:
         """Renew it once a third has gone. True if it had run out, so that runs may be lost."""
-        began, revision = self._now(), self._registry.revision
+        began, revision = self.now(), self._registry.revision
         known = self._renewed is not None and revision == self._advertised
         if known and 0 <= began - (self._renewed or 0) < self._length // 3:
             return False
@@ -68,7 +70,7 @@ class Lease:
             self._renew(known)
         except ConnectionLost:
             self._renew(known)  # An idle connection finds out about a restart only when used.
-        lapsed = self._renewed is not None and self._now() - self._renewed >= self._length
+        lapsed = self._renewed is not None and self.now() - self._renewed >= self._length
         if lapsed or self._renewed is None:
             self.note_return()
         self._renewed, self._advertised = began, revision
@@ -82,27 +84,24 @@ class Lease:
         if not (known and self._queue.renew(worker, now, self._length, None)):
             self._queue.renew(worker, now, self._length, self._profile())
 
-    def start_wait(self) -> int:
-        """The moment to give `note_wait`, after calls to the store that may have been slow."""
-        return self._now()
-
     def note_wait(self, began: int) -> None:
-        if self._now() - began > self._length // 3:
+        """After calls to the store that may have been slow, with `now` from before them."""
+        if self.now() - began > self._length // 3:
             self.note_outage()
 
     def note_outage(self) -> None:
         """What kept this worker from the store kept the others from renewing, too."""
-        self._wary_until = self._now() + self._length // 2
+        self._wary_until = self.now() + self._length // 2
 
     def note_return(self) -> None:
         """A worker that is new, or has been away, cannot tell whether the store was away too."""
         if self.in_real_time:
             grace = min(_GRACE, self._length // 2)
-            self._wary_until = max(self._wary_until, self._now() + grace)
+            self._wary_until = max(self._wary_until, self.now() + grace)
 
     @property
     def may_reap(self) -> bool:
-        return self._now() >= self._wary_until
+        return self.now() >= self._wary_until
 
     def give_up(self) -> None:
         if self._renewed is not None:

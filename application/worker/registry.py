@@ -67,6 +67,8 @@ class Registry:
 
     def _after_moves(self, plan: Plan, handler: str) -> Binding:
         own = self._versions[plan.name].get(plan.version)
+        if own and own.plan.text == plan.text:
+            return own.bindings[handler]
         candidates = [own] if own and handler in own.bindings else self._newest_first(plan.name)
         definition = next(each for each in candidates if handler in each.bindings)
         place = place_now(plan, definition.plan, handler)

@@ -224,7 +224,7 @@ class Worker:
         """Record what has been delivered, and start what is due. True if there is more to do."""
         with self._turning:
             self._in_turn = threading.get_ident()
-            began = self._lease.start_wait()
+            began = self._lease.now()
             try:
                 more = self._turn()
             except StoreUnavailable as error:
@@ -277,7 +277,7 @@ class Worker:
             return True
         if not self.is_serving:
             driver.made_work = False  # Whoever next asks for work has the queue looked at.
-        elif driver.made_work or self._can_claim():
+        elif driver.made_work or (self._lanes and self._can_claim()):
             return True
         # `run_until_idle` must not return as if all were done when work has only been left.
         work_left = self._patrons and (self.leaving or self._reaping_soon)

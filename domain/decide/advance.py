@@ -11,6 +11,8 @@ from sagafold.domain.decide.ports import Crew, Scene
 from sagafold.domain.decide.settle import NEEDS_NO_WORKER
 from sagafold.domain.errors import StateError
 
+_compensation_started = ev.unchecked(ev.CompensationStarted)
+
 
 def _undo(saga: WorkflowAggregate, scene: Scene, crew: Crew) -> None:
     run = saga.run
@@ -19,7 +21,7 @@ def _undo(saga: WorkflowAggregate, scene: Scene, crew: Crew) -> None:
     entry = run.ledger.entries[place]
     assert entry.undo
     if crew.has_room(run, entry.undo, False):
-        kind = ev.HookStarted if entry.role == "hook" else ev.CompensationStarted
+        kind = ev.HookStarted if entry.role == "hook" else _compensation_started
         number = run.version + 1
         event = kind(
             step=entry.step, entry=place, execution=number, claim=crew.claim, build=crew.build

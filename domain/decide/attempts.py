@@ -22,10 +22,11 @@ _FAILED: dict[Role, type[ev.AttemptFailed]] = {
     "undo": ev.CompensationFailed,
     "hook": ev.HookFailed,
 }
+_step_started, _part_started = ev.unchecked(ev.StepStarted), ev.unchecked(ev.PartStarted)
 
 
 def started_event(part: int, **fields: Any) -> ev.AttemptStarted:
-    return ev.StepStarted(**fields) if part == WHOLE else ev.PartStarted(part=part, **fields)
+    return _step_started(**fields) if part == WHOLE else _part_started(part=part, **fields)
 
 
 def start_handler(saga: WorkflowAggregate, now: int, crew: Crew, part: int, name: str) -> None:

@@ -9,6 +9,9 @@ from sagafold.domain.errors import DefinitionError, LimitExceeded, storable
 from sagafold.domain.fold.run import Execution, Run
 from sagafold.domain.state import State, growth, pack
 
+_step_completed, _part_completed = ev.unchecked(ev.StepCompleted), ev.unchecked(ev.PartCompleted)
+_compensated = ev.unchecked(ev.Compensated)
+
 
 class Report(Struct, gc=False):
     """How one attempt ended."""
@@ -110,7 +113,7 @@ def _completion(run: Run, execution: Execution, report: Report) -> ev.Event:
     elif report.changes:
         run.limits.check_size(history.size + growth(history.state, report.changes))
     if execution.role != "step":
-        return ev.PartCompleted(
+        return _part_completed(
             step=execution.step,
             execution=execution.id,
             result=report.result,
@@ -118,7 +121,7 @@ def _completion(run: Run, execution: Execution, report: Report) -> ev.Event:
             cost=report.cost,
             saved=report.saved,
         )
-    return ev.StepCompleted(
+    return _step_completed(
         step=execution.step,
         execution=execution.id,
         changes=report.result,
@@ -146,7 +149,7 @@ def _record_late(
 def _record_undo(saga: WorkflowAggregate, report: Report, now: int) -> bool:
     assert report.entry is not None
     entry = saga.run.ledger.entries[report.entry]
-    kind = ev.HookCompleted if entry.role == "hook" else ev.Compensated
+    kind = ev.HookCompleted if entry.role == "hook" else _compensated
     event = kind(
         step=entry.step,
         execution=report.execution,

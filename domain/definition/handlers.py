@@ -132,7 +132,7 @@ def check_name(name: object, what: str, error: type[Exception] = DefinitionError
         raise error(f"{what} must be 1 to 200 printable characters, not {name!r:.80}")
     if name == END:
         raise error(f"{what} cannot be {END!r}, which stands for the end")
-    return name
+    return str.__str__(name)
 
 
 def check_seconds(value: object, what: str, error: type[Exception] = DefinitionError) -> float:
