@@ -14,6 +14,8 @@ class Clock:
     """The system's clock."""
 
     runs_by_itself = True
+    passes_backoffs = True
+    """It reaches a backoff's end unasked, so a worker may keep the run and wait for that."""
 
     def __init__(self) -> None:
         self.listeners: list[Callable[[], None]] = []
@@ -29,7 +31,7 @@ class Clock:
 class ManualClock(Clock):
     """A clock that moves only when told to. It starts at `start`, or at the present."""
 
-    runs_by_itself = False
+    runs_by_itself = passes_backoffs = False
 
     def __init__(self, start: datetime | None = None) -> None:
         super().__init__()

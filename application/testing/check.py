@@ -14,6 +14,7 @@ from sagafold.domain.errors import InvalidArgument
 from sagafold.testing.faults import END_POINT, Fault, read_faults
 from sagafold.testing.replacing import calls_in, find_handlers, plans_in
 from sagafold.testing.scenario import Outcome, Scenario, Subject
+from sagafold.testing.scratch import ScratchStore
 from sagafold.testing.scripts import scripts_for
 from sagafold.testing.simulation import Simulation, quiet_log
 from sagafold.testing.verdicts import Judge, compare, tell
@@ -40,6 +41,10 @@ class Checked:
     seconds: float = 0
     never_ran: list[str] = field(default_factory=list)
     """Handlers that no scenario reached. Other inputs or signals may."""
+
+
+class _Stage(Simulation):
+    _store_class = ScratchStore
 
 
 def check_saga(
@@ -84,7 +89,7 @@ def check_saga(
     scripts = scripts_for(plan, signals)
     subject = Subject(workflow, reset, observe, checks, scripts, lasting, awaited or {})
     faults = None if replay is None else read_faults(replay)
-    with quiet_log(), Simulation([workflow]) as simulation:
+    with quiet_log(), _Stage([workflow]) as simulation:
         search = _Search(simulation, subject, strict, seed)
         if _is_strategy(state):
             found = search.over(state, inputs, scenarios, faults)

@@ -86,7 +86,9 @@ class Scenario:
         sim.reset()
         subject.reset()
         outcome.before = self._look()
-        self._id = sim.dispatch(subject.workflow, self._state)
+        if not subject.awaited:
+            sim.poll()  # A worker that has seen an empty queue starts a run as it stores it.
+        self._id = str(sim.workers[0].engine.dispatch(subject.workflow, self._state))
         for workflow_id, final_state in subject.awaited.items():
             sim.dispatch(_STAND_IN, final_state, workflow_id=workflow_id)
         for _ in range(_MOST_MOVES):
@@ -109,7 +111,7 @@ class Scenario:
         return self._runs
 
     def _is_detached(self, run_id: str) -> bool:
-        if run_id == str(self._id):
+        if run_id == self._id:
             return False
         parent = next(run.parent for run in self._all_runs() if run.id == run_id)
         return parent is None or self._is_detached(parent)

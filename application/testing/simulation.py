@@ -42,6 +42,8 @@ _MOST_TURNS = 100_000
 
 
 class _Clock(ManualClock):
+    passes_backoffs = True
+
     def set(self, micros: int) -> None:
         self._micros = micros
         self.advance()
@@ -64,6 +66,8 @@ class Simulation:
     Other options go to each `Engine`.
     """
 
+    _store_class = FaultyStore
+
     def __init__(
         self,
         workflows: Iterable[Workflow[Any]] = (),
@@ -79,7 +83,7 @@ class Simulation:
             raise InvalidArgument(f"workers must be at least 1, not {workers!r}")
         self._workflows, self._size, self._start = list(workflows), workers, start
         self._options = {"lease_seconds": LEASE_SECONDS, **options}
-        self.clock, self.store, self.random = _Clock(start), FaultyStore(), Random(0)
+        self.clock, self.store, self.random = _Clock(start), self._store_class(), Random(0)
         self.clock.listeners.append(self._renew_leases)
         self.workers: list[SimulatedWorker] = []
         self.pending: list[Attempt] = []
@@ -214,7 +218,6 @@ class Simulation:
         if worker.alive:
             worker.drop()
             self.workers[self.workers.index(worker)] = self._new_worker()
-            self._latest.clear()
             self._orphans |= not lapse
             if lapse:
                 self.clock.advance(self._options["lease_seconds"])
@@ -309,7 +312,7 @@ class Simulation:
     def runs(self) -> list[Run]:
         """Every run as the engine folds it, children included, oldest first. Only to be read."""
         found = []
-        for run_id, version in self.store.query("SELECT id, version FROM {runs} ORDER BY seq"):
+        for run_id, version in self.store.versions().items():
             saga = self._latest.get(run_id)
             if saga is None or saga.version != version:
                 saga = self._latest[run_id] = self.engine._runs.get(run_id)
@@ -350,9 +353,13 @@ class Simulation:
         return engine
 
     def _new_worker(self) -> SimulatedWorker:
-        worker = SimulatedWorker(self._open_engine, self.store, self.pending, self.crash)
+        worker = SimulatedWorker(self._open_engine, self.store, self.pending, self._killed)
         worker.core.runs.listeners.append(lambda done: self._committed(worker, done))
         return worker
+
+    def _killed(self, worker: SimulatedWorker) -> None:
+        self._latest.clear()  # Its last commit may have landed, with nobody told.
+        self.crash(worker)
 
     def _committed(self, writer: SimulatedWorker | None, transaction: Transaction) -> None:
         if transaction.events:

@@ -83,6 +83,10 @@ class FaultyStore(SQLiteStore):
             fault, self.fault = self.fault, None
             raise Killed if fault in _CRASHES else ConnectionLost("the connection was lost")
 
+    def versions(self) -> dict[str, int]:
+        """Each run's, oldest run first."""
+        return dict(self.query("SELECT id, version FROM {runs} ORDER BY seq"))
+
     def wipe(self) -> None:
         self.fault = self.before_write = None
         self.outage = range(0)

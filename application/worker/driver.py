@@ -206,16 +206,16 @@ class Driver:
             crew.launched
             or crew.short_of_room
             or read < len(drive.mail)
-            or (pausing and crew.accepting and self._runs.clock.runs_by_itself)
+            or (pausing and crew.accepting and self._runs.clock.passes_backoffs)
             or any(_is_live(run, job) for job in drive.jobs.values())
         )
 
     def flush(self) -> None:
         """Commit what has been decided. If the store is away, it all waits for the next call."""
-        unsent, store = self._unsent, self._runs.store
+        unsent = self._unsent
         if len(unsent) > 1:
             try:
-                store.write([change.unit for change in unsent])
+                self._runs.store.write([change.unit for change in unsent])
             except StoreUnavailable:
                 raise
             except Exception:
