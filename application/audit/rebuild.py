@@ -5,6 +5,7 @@ what workers appended meanwhile and to write the rows. So any number of rebuilds
 """
 
 from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 from uuid import UUID
 
@@ -46,10 +47,16 @@ def rebuild(runs: Runs) -> Rebuilt:
     except (StoreError, KeyError) as error:
         report.note(Problem("unreadable", HOLDS_STREAM, None, f"the holds are damaged: {error}"))
     blank = not store.query(_ANY_ROW)
-    for run_ids in _in_order_of_arrival(store):
-        for batch in batches(extents_of(store, run_ids)):
-            end = end_of_log(store)
-            _restore(runs, _fold(runs, batch, report), end, blank, report)
+    # The database writes one batch while the next is folded.
+    with ThreadPoolExecutor(1, "sagafold-rebuild") as writer:
+        writing = writer.submit(lambda: 0)
+        for run_ids in _in_order_of_arrival(store):
+            for batch in batches(extents_of(store, run_ids)):
+                end = end_of_log(store)
+                folded = _fold(runs, batch, report)
+                report.written += writing.result()
+                writing = writer.submit(_restore, runs, folded, end, blank)
+        report.written += writing.result()
     for orphans in tables.orphans(store, report.workflows):
         with store.transaction():
             tables.forget(store, tables.without_events(store, orphans))
@@ -99,10 +106,8 @@ def _fold(runs: Runs, batch: list[Extent], report: Rebuilt) -> dict[str, _Folded
     return folded
 
 
-def _restore(
-    runs: Runs, folded: dict[str, _Folded], end: int, blank: bool, report: Rebuilt
-) -> None:
-    """`end` is where the log ended before these runs were read.
+def _restore(runs: Runs, folded: dict[str, _Folded], end: int, blank: bool) -> int:
+    """Returns how many rows were wrong. `end` is where the log ended before the runs were read.
 
     If the tables began `blank`, all that they have gained since is sound, so it needs no look.
     """
@@ -114,19 +119,18 @@ def _restore(
         if run_id in cached or fold.long or not _is_sound(stored.get(run_id), fold.row)
     }
     if not chosen:
-        return
+        return 0
     with store.transaction():
         if end_of_log(store) != end:
             _catch_up(runs, chosen)
             stored, cached = _beside(store, chosen)
-        for run_id, fold in chosen.items():
-            report.written += run_id not in stored or stored[run_id].facts != fold.row.facts
         tables.put(store, {run_id: fold.row for run_id, fold in chosen.items()})
         if cached:
             store.execute("DELETE FROM {snapshots} WHERE id {in}", (store.listed(cached),))
         for run_id, fold in chosen.items():
             if fold.long:
                 store.execute(_PUT_SNAPSHOT, (run_id, snapshots.take(fold.long, store.journal)))
+    return sum(key not in stored or stored[key].facts != f.row.facts for key, f in chosen.items())
 
 
 def _beside(store: Store, run_ids: Collection[str]) -> tuple[dict[str, tables.Listed], set[str]]:
