@@ -1,8 +1,7 @@
 """A store of 1,000,000 runs with their events, against one of 1,000."""
 
-from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from itertools import repeat
 
 from benchmarks.harness import KINDS, Stores, apart, duration, print_table, timed
 from benchmarks.stored.reading import compare
@@ -37,15 +36,11 @@ def rebuild(url: str) -> tuple[int, float]:
     return report.events, seconds
 
 
-def _side_by_side(work: Callable[..., Any], urls: Sequence[str], *arguments: Any) -> list[Any]:
-    with ThreadPoolExecutor() as threads:
-        return list(threads.map(lambda url: apart(work, url, *arguments), urls))
-
-
 def measure(stores: Stores, runs: int, repeats: int) -> None:
     urls = {size: [stores.new(kind) for kind in KINDS] for size in (FIRST, runs)}
-    for size in urls:
-        _side_by_side(seed, urls[size], size)
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(apart, repeat(seed), urls[FIRST], repeat(FIRST)))
+        list(threads.map(apart, repeat(seed), urls[runs], repeat(runs)))
     medians = [compare(*pair, repeats) for pair in zip(*urls.values(), strict=True)]
     rows = (
         [name, *(f"{duration(a)}, {duration(b)}: {b / a:.1f}x" for a, b in pairs)]
@@ -64,12 +59,11 @@ def measure(stores: Stores, runs: int, repeats: int) -> None:
         ]
         for name, work in (("verify", verify), ("rebuild from nothing", rebuild))
         for size in urls
-        for kind, ((events, seconds), peak) in zip(
-            KINDS, _side_by_side(work, urls[size]), strict=True
-        )
+        for kind, url in zip(KINDS, urls[size], strict=True)
+        for (events, seconds), peak in [apart(work, url)]
     )
     header = ["what", "store", "events", "time", "events a second", "peak memory"]
-    print_table("The whole log, with both databases at work at once", header, rows)
+    print_table("The whole log", header, rows)
 
 
 def main(stores: Stores, quick: bool) -> None:
