@@ -1,11 +1,12 @@
+import itertools
 import subprocess
 import sys
 import threading
 
 import pytest
 
-from sagafold import Engine, Workflow
-from sagafold.audit import rebuild, streams
+from sagafold import Engine, StoreError, Workflow
+from sagafold.audit import rebuild, streams, tables
 from tests.support import auditing as a
 
 long = Workflow("long").for_each("items", a.pack, result_key="packed").wait_for_signal("go")
@@ -86,11 +87,33 @@ def test_rebuild_catches_up_with_what_is_appended_while_it_folds(engine, monkeyp
 
     def interrupted(*arguments):
         engine.pause_workflow(run)
-        restore(*arguments)
+        return restore(*arguments)
 
     monkeypatch.setattr(rebuild, "_restore", interrupted)
     engine.rebuild()
     assert [w.workflow_id for w in engine.list_workflows(status="paused")] == [run]
+    assert engine.verify().ok
+
+
+@pytest.mark.parametrize("failing", [0, 2], ids=["first", "last"])
+def test_a_rebuild_whose_write_fails_says_so_and_the_next_one_finishes(
+    engine, monkeypatch, failing
+):
+    for _ in range(5):
+        a.finished(engine, a.saga)
+    engine._store.execute("DELETE FROM {runs}")
+    monkeypatch.setattr(rebuild, "STREAMS_A_PAGE", 2)
+    put, batches = tables.put, itertools.count()
+
+    def put_or_fail(store, rows):
+        if next(batches) == failing:
+            raise StoreError("the disk is full")
+        put(store, rows)
+
+    monkeypatch.setattr(tables, "put", put_or_fail)
+    with pytest.raises(StoreError, match="the disk is full"):
+        engine.rebuild()
+    assert engine.rebuild().written == 5 - 2 * failing
     assert engine.verify().ok
 
 
