@@ -187,7 +187,7 @@ class Threads:
                 take = not (idle_for or self._turning)
                 if take:
                     self._turning = threading.get_ident()
-            if worker.serves_all and stop_listening is None:
+            if stop_listening is None and worker.awaits_work:
                 stop_listening = worker.runs.store.listen(worker.nudge)
             if self._loops:
                 self._loops.reclaim()

@@ -338,6 +338,13 @@ class Worker:
     def serves_all(self) -> bool:
         return None in list(self._patrons.values())
 
+    @property
+    def awaits_work(self) -> bool:
+        """It stays when there is nothing to do, so news of more is worth listening for."""
+        leaving_when_idle = {*self._idle_requests.copy(), *self._idle_waiters}
+        patrons = list(self._patrons.items())
+        return any(run_id is None and p not in leaving_when_idle for p, run_id in patrons)
+
     def _serves_queue(self, queue: str) -> bool:
         return self.settings.queues is None or queue in self.settings.queues
 
