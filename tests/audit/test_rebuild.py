@@ -96,9 +96,7 @@ def test_rebuild_catches_up_with_what_is_appended_while_it_folds(engine, monkeyp
 
 
 @pytest.mark.parametrize("failing", [0, 2], ids=["first", "last"])
-def test_a_rebuild_whose_write_fails_says_so_and_the_next_one_finishes(
-    engine, monkeypatch, failing
-):
+def test_a_failed_write_stops_the_rebuild_and_the_next_one_finishes(engine, monkeypatch, failing):
     for _ in range(5):
         a.finished(engine, a.saga)
     engine._store.execute("DELETE FROM {runs}")
