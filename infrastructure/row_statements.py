@@ -40,6 +40,7 @@ ROW_STATEMENTS = (
         "ON CONFLICT (id) DO NOTHING",
         _NEW,
     ),
+    # Last, or two runs in one commit could each rest on the other's not having changed.
     RowStatement(f"UPDATE {{runs}} SET version = version{_AT_HEAD}", ("id", "version")),
 )
 

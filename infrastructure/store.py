@@ -237,7 +237,7 @@ class Store(ABC):
         for write in writes:
             kind, parameters = row_change(write)
             groups.setdefault(kind, []).append(parameters)
-        for kind, rows in groups.items():
+        for kind, rows in sorted(groups.items()):
             if self.execute_many(ROW_STATEMENTS[kind].sql, rows) != len(rows):
                 raise Conflict
 

@@ -7,7 +7,7 @@ import pytest
 from sagafold import StoreError
 from sagafold.infrastructure.store import SIDE_TABLES
 from sagafold.infrastructure.urls import open_store
-from sagafold.infrastructure.writes import Conflict, Write
+from sagafold.infrastructure.writes import Conflict, Unit, Write
 from tests.contracts.writes import TOPIC, commit, new_id, new_run, write_of
 
 
@@ -67,6 +67,17 @@ def test_two_appends_at_one_version_cannot_share_a_commit(store):
     run_id = new_run(store)
     with pytest.raises(Conflict):
         commit(store, write_of(run_id, 1), write_of(run_id, 1))
+
+
+def test_two_runs_in_one_commit_cannot_each_rest_on_the_other_being_unchanged(store):
+    one, other, still = new_run(store), new_run(store), new_run(store)
+    units = [
+        Unit([write_of(new_id()), Write(still, 1)]),
+        Unit([write_of(one, 1), Write(other, 1)]),
+        Unit([write_of(other, 1), Write(one, 1)]),
+    ]
+    with pytest.raises(Conflict):
+        store.write(units)
 
 
 def test_a_write_can_rest_on_another_run_being_unchanged(store):
