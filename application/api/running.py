@@ -250,6 +250,11 @@ class Running(EngineCore):
         job = current_job.get()
         if job and job.desk is self._made_worker:
             raise SagafoldError(f"{call}() inside a handler could wait forever; {instead}")
+        if self._made_worker and self._made_worker.is_turning_here:
+            raise SagafoldError(
+                f"{call}() would wait forever here: the worker is itself waiting for this "
+                "condition, reducer or policy; use dispatch(), or call it from outside"
+            )
 
 
 def _limit(timeout: Seconds | None) -> float | None:

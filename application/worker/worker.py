@@ -154,6 +154,11 @@ class Worker:
         return bool(self.is_serving or self.holds_work or waiters)
 
     @property
+    def is_turning_here(self) -> bool:
+        """The caller is code that a turn has called: a condition, or a host's follower."""
+        return self._in_turn == threading.get_ident()
+
+    @property
     def is_turning_elsewhere(self) -> bool:
         """It may hold nothing any more, and still be telling listeners of its last commit."""
         return self._in_turn not in (None, threading.get_ident())
@@ -176,8 +181,8 @@ class Worker:
         caller insists. False if the caller must store it."""
         if not insist and not (self.serves_all and self._serves_queue(saga.run.queue)):
             return False
-        if self._in_turn == threading.get_ident():
-            return False  # A host's follower, told of a commit in this very turn.
+        if self.is_turning_here:
+            return False
         if not self._turning.acquire(blocking=insist and not self.in_outage):
             return False
         try:
@@ -210,12 +215,13 @@ class Worker:
         self.retire()
 
     def _on_commit(self, transaction: Transaction) -> None:
-        if self._in_turn == threading.get_ident() and len(transaction.sagas) == 1:
+        own = self.is_turning_here
+        if own and len(transaction.sagas) == 1:
             return
         for run_id, saga in transaction.sagas.items():
             if drive := self._driver.drives.get(run_id):
                 tell_jobs(drive, saga.run)
-        if self._in_turn != threading.get_ident():
+        if not own:
             self.nudge()
 
     # One turn

@@ -26,6 +26,17 @@ def test_a_closed_engine_refuses_work_and_does_not_hang(open_engine, hosted, has
     assert len(open_engine(host).list_workflows()) == (hosted and has_worked)
 
 
+@pytest.mark.parametrize("call", ["run", "run_until_idle", "stop", "close"])
+def test_a_condition_that_would_wait_for_its_own_worker_fails_its_step(open_engine, call):
+    def wait_for_the_worker(state):
+        getattr(engine, call)(*[ONE_STEP] * (call == "run"))
+
+    engine = open_engine()
+    workflow_id = engine.dispatch(Workflow("w").then(print, when=wait_for_the_worker))
+    engine.run_until_idle()
+    assert f"{call}() would wait forever" in engine.workflow_status(workflow_id).error_message
+
+
 @pytest.mark.parametrize("call", ["stop", "close"])
 def test_a_refused_stop_in_a_handler_leaves_the_worker_working(open_engine, call):
     def try_to_stop(state):
