@@ -37,6 +37,9 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
         if self.max_depth > _DEEPEST:
             raise InvalidArgument(f"max_depth can be {_DEEPEST} at most")
 
+    def encode(self, value: Any, where: str) -> bytes:
+        return values.encode(value, where, self.max_depth, self.max_state_bytes)
+
     def check_size(self, size: int, what: str = "the state") -> None:
         if size > self.max_state_bytes:
             raise LimitExceeded(
@@ -53,7 +56,7 @@ def encode_state(mapping: Any, where: str, limits: Limits) -> State:
     for key, value in mapping.items():
         if not isinstance(key, str) or not values.is_utf8(key):
             raise StateError(f"{where} has the key {key!r}, and keys must be strings of text")
-        state[str.__str__(key)] = values.encode(value, f"{where}[{key!r}]", limits.max_depth)
+        state[str.__str__(key)] = limits.encode(value, f"{where}[{key!r}]")
     return state
 
 

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Iterable
 from datetime import date, datetime
 from decimal import Decimal
+from operator import length_hint
 from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -21,20 +22,26 @@ MAX_DEPTH = 100
 _TAGGED = b'{"$":'
 _dump = msgspec.json.Encoder().encode
 _load = msgspec.json.Decoder().decode
-_CONTAINERS = (dict, list)
+_NESTING = (dict, list, tuple)
+"""A tuple is refused, but only once the encoder has walked it."""
 
 
-def encode(value: Any, where: str = "value", max_depth: int = MAX_DEPTH) -> bytes:
-    """`value` as bytes, or a `StateError` with the path to the part that would not come back."""
+def encode(
+    value: Any, where: str = "value", max_depth: int = MAX_DEPTH, max_bytes: float = math.inf
+) -> bytes:
+    """`value` as bytes, or a `StateError` with the path to the part that would not come back.
+
+    `max_bytes` only stops what is plainly larger. The exact size is for the caller to check.
+    """
+    if isinstance(value, _NESTING):
+        _check_bounds(value, where, max_depth, max_bytes)
     try:
         text = _dump(value)
         if _load(text) == value and not text.startswith(_TAGGED):
-            if len(text) > 2 * max_depth:
-                _check_depth(value, where, max_depth)
             return text
     except (TypeError, ValueError, ArithmeticError, RecursionError, msgspec.MsgspecError):
         pass  # The walk below tags the value or names what is wrong with it.
-    return _dump({"$": _tag(value, where, max_depth, max_depth)})
+    return _dump({"$": _tag(value, where)})
 
 
 def decode(text: bytes) -> Any:
@@ -54,41 +61,38 @@ def join(texts: Iterable[bytes]) -> bytes:
     return b"[" + b",".join(parts) + b"]"
 
 
-def _too_deep(where: str, max_depth: int) -> LimitExceeded:
-    return LimitExceeded(f"{where[:200]} is nested deeper than the limit max_depth={max_depth}")
-
-
-def _check_depth(value: Any, where: str, max_depth: int) -> None:
-    level = [value] if isinstance(value, _CONTAINERS) else []
+def _check_bounds(value: Any, where: str, max_depth: int, max_bytes: float) -> None:
+    """Before encoding, since a value that repeats its parts is small in memory and vast as text."""
+    level, size = [value], len(value)
     for _ in range(max_depth):
+        parts: list[Any] = []
+        for outer in level:
+            parts += outer.values() if isinstance(outer, dict) else outer
+        size += sum(map(length_hint, parts))
+        if size > max_bytes:
+            raise LimitExceeded(
+                f"{where[:200]} is over the limit max_state_bytes={max_bytes:,}, or contains itself"
+            )
+        level = [part for part in parts if isinstance(part, _NESTING)]
         if not level:
             return
-        level = [
-            inner
-            for outer in level
-            for inner in (outer.values() if isinstance(outer, dict) else outer)
-            if isinstance(inner, _CONTAINERS)
-        ]
-    if level:
-        raise _too_deep(where, max_depth)
+    raise LimitExceeded(f"{where[:200]} is nested deeper than the limit max_depth={max_depth}")
 
 
 def is_utf8(text: str) -> bool:
     return text.isascii() or not any("\ud800" <= char <= "\udfff" for char in text)
 
 
-def _tag(value: Any, where: str, room: int, max_depth: int) -> Any:
-    if not isinstance(value, _CONTAINERS):
+def _tag(value: Any, where: str) -> Any:
+    if not isinstance(value, dict | list):
         return _tag_scalar(value, where)
-    if room == 0:
-        raise _too_deep(where, max_depth)
     if isinstance(value, list):
-        return [_tag(item, f"{where}[{i}]", room - 1, max_depth) for i, item in enumerate(value)]
+        return [_tag(item, f"{where}[{i}]") for i, item in enumerate(value)]
     tree = {}
     for key, item in value.items():
         if not isinstance(key, str):
             raise StateError(f"{where} has the key {key!r}, and keys must be strings")
-        tree[str.__str__(key)] = _tag(item, f"{where}[{key!r}]", room - 1, max_depth)
+        tree[str.__str__(key)] = _tag(item, f"{where}[{key!r}]")
     if "$" in tree or not all(map(is_utf8, tree)):
         return {"$": ["dict", [[_tag_scalar(key, where), item] for key, item in tree.items()]]}
     return tree

@@ -6,7 +6,6 @@ from uuid import UUID
 
 from pydantic import BaseModel
 
-from sagafold.domain import values
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.decide.ports import Signature
 from sagafold.domain.decide.signals import waits_for
@@ -149,4 +148,4 @@ def encode_payload(run: Run, name: str, payload: Any, registry: Registry) -> byt
         return as_value(
             models.encode_update(type(payload), None, payload, "the payload", run.limits)
         )
-    return values.encode(payload, "the payload", run.limits.max_depth)
+    return run.limits.encode(payload, "the payload")

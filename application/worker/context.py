@@ -63,7 +63,7 @@ class Context:
         A plain handler waits until that is durable. A coroutine goes on at once.
         """
         job = self._job
-        text = values.encode(checkpoint, "the checkpoint", job.limits.max_depth)
+        text = job.limits.encode(checkpoint, "the checkpoint")
         job.limits.check_size(len(text), "the checkpoint")
         job.checkpoint = text
         job.desk.note_progress(job, text)

@@ -145,12 +145,12 @@ def _dump(instance: BaseModel, what: str, limits: Limits) -> tuple[State, list[s
     for key, value in dumped.items():
         where = f"{what}[{key!r}]"
         try:
-            encoded[key] = values.encode(value, where, limits.max_depth)
+            encoded[key] = limits.encode(value, where)
         except LimitExceeded:
             raise
         except StateError:
             plain = _as_json(instance, {key}, where)[key]
-            encoded[key] = values.encode(plain, where, limits.max_depth)
+            encoded[key] = limits.encode(plain, where)
             converted.append(key)
     return encoded, converted
 
@@ -186,14 +186,14 @@ def _field_alone(model: Model, key: str | None) -> Model | None:
 def encode_item(model: Model | None, key: str | None, value: Any, limits: Limits) -> bytes:
     """An item's result. One that only the model can read must come back through `state[key]`."""
     try:
-        return values.encode(value, "the result", limits.max_depth)
+        return limits.encode(value, "the result")
     except StateError as refusal:
         alone = _field_alone(model, key) if model else None
         if alone is None or isinstance(refusal, LimitExceeded):
             raise
     instance = validate(alone, {"results": [value]}, "the result", stored=True)
     [stored] = values.decode(_store(instance, {}, "the result", limits)["results"])
-    return values.encode(stored, "the result", limits.max_depth)
+    return limits.encode(stored, "the result")
 
 
 def read_item(model: Model | None, key: str | None, text: bytes) -> Any:

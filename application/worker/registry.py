@@ -107,7 +107,7 @@ class Registry:
         value = self._call(run, reducer, values.decode(results))
         model, state, key = self.model(run.plan), run.history.state, run.step.result_key or ""
         if model is None:
-            return values.encode(value, "the reducer's result", run.limits.max_depth)
+            return run.limits.encode(value, "the reducer's result")
         return (state | models.encode_update(model, state, {key: value}, "the state", run.limits))[
             key
         ]

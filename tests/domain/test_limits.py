@@ -82,3 +82,20 @@ def test_a_limit_must_be_a_positive_whole_number(limit):
 def test_the_depth_limit_has_a_limit():
     with pytest.raises(InvalidArgument, match="200 at most"):
         Limits(max_depth=201)
+
+
+def doubled(times, kind=list):
+    value = kind()
+    for _ in range(times):
+        value = kind([value, value])
+    return value
+
+
+@pytest.mark.parametrize(
+    "value",
+    [doubled(60), doubled(60, tuple), ["x" * 10**6] * 10**6, [[0] * 10**6] * 10**6],
+    ids=["lists", "tuples", "text", "rows"],
+)
+def test_a_value_that_is_vast_only_as_text_is_refused_before_it_is_encoded(value):
+    with pytest.raises(LimitExceeded, match="max_state_bytes=100,000"):
+        Limits(max_state_bytes=100_000).encode({"repeats": value}, "the result")
