@@ -9,7 +9,6 @@ import math
 from collections.abc import Callable, Iterable
 from datetime import date, datetime
 from decimal import Decimal
-from operator import length_hint
 from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -24,6 +23,7 @@ _dump = msgspec.json.Encoder().encode
 _load = msgspec.json.Decoder().decode
 _NESTING = (dict, list, tuple)
 """A tuple is refused, but only once the encoder has walked it."""
+_SIZED = (str, *_NESTING)
 
 
 def encode(
@@ -61,21 +61,31 @@ def join(texts: Iterable[bytes]) -> bytes:
     return b"[" + b",".join(parts) + b"]"
 
 
-def _check_bounds(value: Any, where: str, max_depth: int, max_bytes: float) -> None:
-    """Before encoding, since a value that repeats its parts is small in memory and vast as text."""
-    level, size = [value], len(value)
+def _check_bounds(
+    value: Any, where: str, max_depth: int, max_bytes: float, *, count_repeats: bool = False
+) -> None:
+    """Before encoding, since a value that repeats its parts is small in memory and vast as text.
+
+    Repeats are counted in a second walk, once the first has shown that there is no cycle.
+    """
+    level, size, repeats = [value], len(value), False
     for _ in range(max_depth):
-        parts: list[Any] = []
-        for outer in level:
-            parts += outer.values() if isinstance(outer, dict) else outer
-        size += sum(map(length_hint, parts))
+        sized = [
+            part
+            for outer in level
+            for part in (outer.values() if isinstance(outer, dict) else outer)
+            if isinstance(part, _SIZED)
+        ]
+        size += sum(map(len, sized))
         if size > max_bytes:
-            raise LimitExceeded(
-                f"{where[:200]} is over the limit max_state_bytes={max_bytes:,}, or contains itself"
-            )
-        level = [part for part in parts if isinstance(part, _NESTING)]
+            raise LimitExceeded(f"{where[:200]} is over the limit max_state_bytes={max_bytes:,}")
+        level = [part for part in sized if not isinstance(part, str)]
         if not level:
+            if repeats:
+                _check_bounds(value, where, max_depth, max_bytes, count_repeats=True)
             return
+        if not count_repeats and len(set(map(id, level))) < len(level):
+            level, repeats = list({id(part): part for part in level}.values()), True
     raise LimitExceeded(f"{where[:200]} is nested deeper than the limit max_depth={max_depth}")
 
 

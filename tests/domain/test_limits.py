@@ -99,3 +99,15 @@ def doubled(times, kind=list):
 def test_a_value_that_is_vast_only_as_text_is_refused_before_it_is_encoded(value):
     with pytest.raises(LimitExceeded, match="max_state_bytes=100,000"):
         Limits(max_state_bytes=100_000).encode({"repeats": value}, "the result")
+
+
+def test_a_tree_with_links_to_its_parents_is_refused_for_its_depth():
+    root = {"children": []}
+    root["children"] += [{"parent": root} for _ in range(3)]
+    with pytest.raises(LimitExceeded, match="max_depth"):
+        Limits().encode(root, "the result")
+
+
+def test_an_object_that_cannot_be_measured_is_refused_by_its_path():
+    with pytest.raises(StateError, match=r"the result\[0\] is a range"):
+        Limits().encode([range(10**30)], "the result")
