@@ -4,8 +4,9 @@ Runs are folded without the write lock. It is taken for a batch at a time, only 
 what workers appended meanwhile and to write the rows. So any number of rebuilds can run at once.
 """
 
-from collections.abc import Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import Future
+from functools import partial
 from typing import NamedTuple
 from uuid import UUID
 
@@ -27,6 +28,7 @@ from sagafold.infrastructure import snapshots
 from sagafold.infrastructure.operations import restore_holds
 from sagafold.infrastructure.runs import Runs, fold_into
 from sagafold.infrastructure.store import Store
+from sagafold.worker.threads import spawn
 
 _ANY_ROW = "SELECT 1 FROM {runs} UNION ALL SELECT 1 FROM {snapshots} LIMIT 1"
 _PUT_SNAPSHOT = "INSERT INTO {snapshots} VALUES (?, ?) ON CONFLICT DO NOTHING"
@@ -46,23 +48,57 @@ def rebuild(runs: Runs) -> Rebuilt:
         raise
     except (StoreError, KeyError) as error:
         report.note(Problem("unreadable", HOLDS_STREAM, None, f"the holds are damaged: {error}"))
-    blank = not store.query(_ANY_ROW)
-    # The database writes one batch while the next is folded.
-    with ThreadPoolExecutor(1, "sagafold-rebuild") as writer:
-        writing = writer.submit(lambda: 0)
-        for run_ids in _in_order_of_arrival(store):
-            for batch in batches(extents_of(store, run_ids)):
-                end = end_of_log(store)
-                folded = _fold(runs, batch, report)
-                report.written += writing.result()
-                writing = writer.submit(_restore, runs, folded, end, blank)
-        report.written += writing.result()
+    _restore_all(runs, report)
+    for run_id in _without_a_beginning(store):
+        message = f"workflow {run_id} cannot be folded: its first event is missing"
+        report.note(Problem("unreadable", run_id, 1, message))
     for orphans in tables.orphans(store, report.workflows):
         with store.transaction():
             tables.forget(store, tables.without_events(store, orphans))
         report.removed += len(orphans)
     store.execute("DELETE FROM {meta} WHERE name = 'stale'")
     return report
+
+
+def _restore_all(runs: Runs, report: Rebuilt) -> None:
+    """While nobody else writes, the database takes one batch as the next is folded. Beside other
+    writers that would hold the lock for longer."""
+    store = runs.store
+    blank, end = not store.query(_ANY_ROW), end_of_log(store)
+    finish_batch: Callable[[], int] = int
+    for run_ids in _in_order_of_arrival(store):
+        for batch in batches(extents_of(store, run_ids)):
+            earlier_end, end = end, end_of_log(store)
+            restore = partial(_restore, runs, _fold(runs, batch, report), end, blank)
+            report.written += finish_batch()
+            finish_batch = _begun(restore) if end == earlier_end else restore
+    report.written += finish_batch()
+
+
+def _begun(work: Callable[[], int]) -> Callable[[], int]:
+    """Start `work` on a thread, if the process may have one. Returns what waits for its result."""
+    outcome: Future[int] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    return outcome.result if spawn(run, "sagafold-rebuild") else work
+
+
+def _without_a_beginning(store: Store) -> Iterator[str]:
+    statement = (
+        "SELECT originator_id FROM {events} e WHERE originator_id > ? GROUP BY originator_id "
+        "HAVING MIN(originator_version) > 1 AND NOT EXISTS (SELECT 1 FROM {events} t "
+        "WHERE t.originator_id = e.originator_id AND topic = ?) ORDER BY originator_id LIMIT ?"
+    )
+    after = store.stream_key(str(UUID(int=0)))
+    while page := store.query(statement, (after, ev.WorkflowPruned.TOPIC, STREAMS_A_PAGE)):
+        streams = [store.stream_of(key) for (key,) in page]
+        yield from (e.stream for e in extents_of(store, streams) if e.stream != HOLDS_STREAM)
+        after = page[-1][0]
 
 
 def _in_order_of_arrival(store: Store) -> Iterator[list[str]]:

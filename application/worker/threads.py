@@ -108,7 +108,7 @@ class Threads:
         if self._parked:
             self._parked.pop().release()
         else:
-            self._rousing = _spawn(self._work, "sagafold") is not None
+            self._rousing = spawn(self._work, "sagafold") is not None
 
     def _work(self) -> None:
         bed = threading.Lock()
@@ -161,7 +161,7 @@ class Threads:
 
     def _keep_ticking(self) -> None:
         if self._ticker is None and not self._closed:
-            self._ticker = _spawn(self._tick, "sagafold-ticker")
+            self._ticker = spawn(self._tick, "sagafold-ticker")
 
     def _tick(self) -> None:
         """Turns that nothing else asks for: to look at the queue, renew the lease, fire timers."""
@@ -201,7 +201,7 @@ class Threads:
             stop_listening()
 
 
-def _spawn(target: Callable[[], None], name: str) -> threading.Thread | None:
+def spawn(target: Callable[[], None], name: str) -> threading.Thread | None:
     """None if the process may have no more. The work then waits for a thread that exists."""
     thread = threading.Thread(target=target, name=name, daemon=True)
     try:

@@ -115,6 +115,23 @@ def test_a_failed_write_stops_the_rebuild_and_the_next_one_finishes(engine, monk
     assert engine.verify().ok
 
 
+def test_a_workflow_without_its_first_event_is_reported_and_a_pruned_one_is_not(engine):
+    engine.erase(a.finished(engine, a.saga))
+    run = a.finished(engine, a.approval)
+    engine._store.execute(
+        "DELETE FROM {events} WHERE originator_id = ? AND originator_version = 1",
+        (engine._store.stream_key(str(run)),),
+    )
+    assert a.found(engine.rebuild()) == [("unreadable", str(run), 1)]
+
+
+def test_rebuild_needs_no_thread(engine, monkeypatch):
+    a.finished(engine, a.saga)
+    engine._store.execute("DELETE FROM {runs}")
+    monkeypatch.setattr(rebuild, "spawn", lambda target, name: None)
+    assert engine.rebuild().written == 1 and engine.verify().ok
+
+
 def test_rebuild_mends_rows_holds_and_the_queue(engine):
     done, queued, gone = (
         a.finished(engine, a.saga),
