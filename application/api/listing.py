@@ -36,9 +36,9 @@ class Listing(EngineCore):
         """Over the runs that pass the filters, or the newest `limit`. It reads their histories."""
         check_options(filters, Filters)
         most, statistics = None if limit is None else check_count(limit, "limit"), Statistics()
-        for run in islice(RunListing(self._store).every(criteria_of(filters)), most):
-            if not run.inert:
-                statistics.add(Timeline().extend(self._runs.events(run.id)))
+        runs = RunListing(self._store).every(criteria_of(filters))
+        for run in islice((run for run in runs if not run.inert), most):
+            statistics.add(Timeline().extend(self._runs.events(run.id)))
         return statistics.result()
 
     def read_events(self, after: int = 0, *, limit: int = 1000) -> list[LogEntry]:

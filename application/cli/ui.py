@@ -11,6 +11,7 @@ from sagafold.cli.invocation import current
 from sagafold.cli.shared import command, open_engine, print_json, resolve_id, say, wants_json
 from sagafold.domain.errors import SagafoldError, WorkflowNotFound
 from sagafold.engine import Engine
+from sagafold.infrastructure.listing import Criteria, RunListing
 from sagafold.projections.diagram import definition_diagram, run_diagram
 from sagafold.projections.timeline import Timeline
 
@@ -69,9 +70,9 @@ def _diagram(engine: Engine, target: str) -> str:
     if plan := engine.registered.get(target):
         return definition_diagram(plan)
     if target in engine.workflow_names():
-        for summary in engine.list_workflows(name=target):
-            if summary.total_steps:
-                return definition_diagram(engine._load(summary.workflow_id).run.plan)
+        for run in RunListing(engine._store).every(Criteria(name=target)):
+            if run.inert in (None, "imported"):
+                return definition_diagram(engine._load(run.id).run.plan)
     try:
         run_id = str(engine._load(resolve_id(target)).id)
     except WorkflowNotFound as error:

@@ -92,3 +92,14 @@ def test_names_cannot_become_mermaid_syntax(local, sqlite_url):
 
 def test_an_unknown_target_is_one_clear_line(local, sqlite_url):
     assert "no stored definition" in sagafold("--db", sqlite_url, "diagram", "nope").error
+
+
+def test_diagram_finds_a_definition_behind_any_number_of_tombstones(local, sqlite_url):
+    workflow = Workflow("order").wait_for_signal("paid")
+    for number in range(102):
+        workflow_id = local.dispatch(workflow)
+        if number:
+            local.signal(workflow_id, "paid")
+    local.run_until_idle()
+    assert len(local.prune(0).removed) == 101
+    assert any("paid" in line for line in lines(sqlite_url, "order"))

@@ -36,3 +36,12 @@ def test_items_are_counted_apart_from_their_group(open_engine):
     engine.run(Workflow("w").for_each("items", lambda s, i: i, name="each"), {"items": [1, 2, 3]})
     found = [(s.step, s.part, s.runs, s.completed) for s in engine.step_statistics()]
     assert found == [("each", False, 1, 1), ("each", True, 1, 3)]
+
+
+def test_tombstones_do_not_use_up_the_limit(engine):
+    workflow = Workflow("w").then(lambda state: None, name="only")
+    kept, erased = engine.dispatch(workflow), engine.dispatch(workflow)
+    engine.run_until_idle()
+    engine.erase(erased)
+    assert engine.list_workflows()[1].workflow_id == kept
+    assert [step.step for step in engine.step_statistics(limit=1)] == ["only"]
