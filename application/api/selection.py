@@ -1,7 +1,7 @@
 """Which runs a bulk command is for: the listing's filters, and those that read a run's history."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from hashlib import sha256
@@ -13,7 +13,7 @@ from sagafold.domain import events as ev
 from sagafold.domain.errors import InvalidArgument
 from sagafold.domain.fold.run import Run
 from sagafold.infrastructure.listing import Criteria
-from sagafold.projections.timeline import Timeline
+from sagafold.projections.timeline import Timeline, TimelineEntry
 
 
 class Selecting(Filters, total=False):
@@ -38,14 +38,25 @@ class Attempt:
 
     def is_in(self, run: Run, timeline: Timeline) -> bool:
         return any(
-            isinstance(event := entry.record, ev.StepStarted | ev.PartStarted)
-            and not entry.abandoned
-            and self.step in (None, entry.step, run.plan.steps[event.step].name)
+            self.step in (None, entry.step, run.plan.steps[event.step].name)
             and self.build in (None, event.build)
             and (self.since is None or event.at >= self.since)
             and (self.until is None or event.at < self.until)
-            for entry in timeline.entries
+            for entry, event in _attempts_that_count(timeline)
         )
+
+
+def _attempts_that_count(timeline: Timeline) -> Iterator[tuple[TimelineEntry, ev.AttemptStarted]]:
+    """One that had no effect, and has been tried again, has left nothing to repair."""
+    tried_later = set()
+    for entry in reversed(timeline.entries):
+        event = entry.record
+        if isinstance(event, ev.StepStarted | ev.PartStarted) and not entry.abandoned:
+            ending = timeline.at(entry.ended).record if entry.ended else None
+            place = (event.step, entry.part)
+            if place not in tried_later or getattr(ending, "cause", None) != "permanent":
+                yield entry, event
+            tried_later.add(place)
 
 
 @dataclass(frozen=True)

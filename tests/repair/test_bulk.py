@@ -307,3 +307,22 @@ def test_a_bad_bulk_command_changes_nothing(open_engine, shop, arguments, cause)
         engine.rewind_workflows("start", **arguments)
     assert engine.cancel_workflows(ids=[]).repaired == []
     assert engine.read_events() == log
+
+
+@pytest.mark.parametrize(("error", "chosen"), [(PermanentError, 0), (TimeoutError, 1)])
+def test_a_retried_attempt_selects_its_run_only_if_it_may_have_had_an_effect(
+    open_engine, sqlite_url, error, chosen
+):
+    def fail(state):
+        raise error("the gateway")
+
+    def deploy(build, handler):
+        workflow = Workflow("order").then(handler, name="charge", max_attempts=1)
+        return open_engine(sqlite_url, [workflow], build=build)
+
+    bad, good = deploy("v42", fail), deploy("v43", lambda state: None)
+    bad.dispatch("order")
+    bad.run_until_idle()
+    assert len(good.retry_workflows(ran_build="v42").repaired) == 1
+    good.run_until_idle()
+    assert len(good.rewind_workflows("start", ran_build="v42").repaired) == chosen
