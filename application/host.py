@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Unpack, cast
 from uuid import UUID, uuid4
 
 from eventsourcing.application import Application, ProcessingEvent
+from eventsourcing.domain import BaseAggregate
 from eventsourcing.persistence import IntegrityError, Recording
 
 from sagafold.api.arguments import (
@@ -25,7 +26,7 @@ from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.decide import signals
 from sagafold.domain.decide.ports import Scene, Signature
 from sagafold.domain.definition.builder import Workflow
-from sagafold.domain.errors import DefinitionError, WorkflowNotFound
+from sagafold.domain.errors import DefinitionError, SagafoldError, WorkflowNotFound
 from sagafold.infrastructure.transaction import Transaction
 from sagafold.infrastructure.writes import HostConflict
 
@@ -135,6 +136,17 @@ class WithWorkflows(_Host):
             committed = link.runs.exclusively(decide)
         except HostConflict as conflict:
             raise IntegrityError(str(conflict)) from conflict.__cause__
+        except SagafoldError:
+            _give_events_back(processing_event)
+            raise
         for request in requests:
             request._saved = True
         return link.recordings(committed)
+
+
+def _give_events_back(refused: ProcessingEvent[Any]) -> None:
+    """`save` has taken them, and saving the aggregates again would store nothing."""
+    for event in refused.events:
+        aggregate = refused.aggregates.get(event.originator_id)
+        if isinstance(aggregate, BaseAggregate):
+            aggregate.pending_events.append(cast(Any, event))

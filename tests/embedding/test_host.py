@@ -298,3 +298,12 @@ def test_a_compressed_log_is_opened_only_through_its_host(sqlite_env, open_host,
     assert isinstance(first, sagafold.events.WorkflowStarted)
     with pytest.raises(sagafold.StoreError, match="through that application"):
         Engine(f"sqlite:///{env['SQLITE_DBNAME']}")
+
+
+def test_an_aggregate_whose_save_was_refused_can_still_be_saved(shop):
+    order = Order()
+    order.mark("paid")
+    with pytest.raises(sagafold.WorkflowNotFound):
+        shop.save(order, shop.new_signal(sagafold.workflow_id_for("missing"), "approved"))
+    shop.save(order)
+    assert shop.repository.get(order.id).version == 2
