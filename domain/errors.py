@@ -73,6 +73,10 @@ class WorkflowFailed(WorkflowEnded):
     """The workflow failed."""
 
 
+class WorkflowBlocked(WorkflowFailed):
+    """The workflow is still running, but cannot go on until a person deals with a blocked undo."""
+
+
 class WorkflowCancelled(WorkflowEnded):
     """The workflow was cancelled."""
 

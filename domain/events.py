@@ -278,10 +278,12 @@ class PartStarted(AttemptStarted):
 
 @event
 class PartCompleted(AttemptEnded):
-    """`kept` names keys that a branch returned with the values they already had."""
+    """`kept` names keys that a branch returned with the values they already had. If it returned
+    the `whole` state, they are not named, and only its undo gets them."""
 
     result: str = ""
     kept: tuple[str, ...] = ()
+    whole: bool = False
 
 
 @event
@@ -358,7 +360,10 @@ class CompensationStarted(AttemptStarted):
 
 @event
 class Compensated(AttemptEnded):
+    """`partly` if it was a child, whose unwinding left something unresolved."""
+
     entry: int
+    partly: bool = False
 
 
 @event

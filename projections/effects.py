@@ -51,6 +51,7 @@ class Effect:
 def effect_of(saga: WorkflowAggregate, source: Entry | Execution) -> Effect:
     entry = source if isinstance(source, Entry) else _under_way(source)
     assert entry.fate != "superseded"
+    child = entry.child or entry.left_by
     return Effect(
         key=saga.run.key(entry.execution),
         step=entry.name,
@@ -60,9 +61,9 @@ def effect_of(saga: WorkflowAggregate, source: Entry | Execution) -> Effect:
         has_undo=bool(entry.undo or entry.child or entry.covered),
         pending=entry.owed and entry.is_undoable,
         abandoned=entry.abandoned,
-        late=entry.late and not entry.child,
+        late=entry.late and not child,
         note=entry.note,
-        child=UUID(entry.child) if entry.child else None,
+        child=UUID(child) if child else None,
         saved=tuple(entry.saved),
         _saga=saga,
         _entry=entry,

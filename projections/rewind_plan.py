@@ -70,7 +70,7 @@ def plan_of(saga: WorkflowAggregate, rewind: Rewind, compensate: bool | None) ->
         state_diff=diff(run.history.state, restored),
         steps_to_rerun=[s.name for s in plan.steps[mark.step + 1 if jump is None else jump :]],
         compensate=compensate,
-        needs_decision=compensate is None and bool(at_stake(run, rewind.mark)),
+        needs_decision=compensate is None and bool(at_stake(run, rewind)),
         undone=[effect_of(saga, source) for source in undone],
         left_standing=[effect_of(saga, source) for source in left],
         host_aggregates=list(dict.fromkeys(saved for entry in after for saved in entry.saved)),

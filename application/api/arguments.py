@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.decide.ports import Signature
-from sagafold.domain.decide.signals import waits_for
+from sagafold.domain.decide.signals import is_read_next, require_fit, waits_for
 from sagafold.domain.decide.start import id_for_key, start
 from sagafold.domain.definition.compile import Definition
 from sagafold.domain.definition.handlers import Seconds, check_name, check_seconds
@@ -128,7 +128,16 @@ def _not_before(delay: Seconds | None, start_at: datetime | None, now: int) -> i
 
 
 def encode_payload(run: Run, name: str, payload: Any, registry: Registry) -> bytes:
-    """A sender that has the wait's model validates here; for one that has not, the worker does."""
+    """A sender that has the models validates here; for one that has not, the worker does."""
+    encoded, plan = _encode_payload(run, name, payload, registry), run.plan
+    if is_read_next(run, name):
+        models_needed = filter(None, (run.step.payload_model, *plan.model_needs))
+        if all(registry.find(plan.name, plan.version, model) for model in models_needed):
+            require_fit(run, registry, name, encoded)
+    return encoded
+
+
+def _encode_payload(run: Run, name: str, payload: Any, registry: Registry) -> bytes:
     check_name(name, "a signal's name", InvalidArgument)
     refuse_reserved_key(payload, "the payload")
     plan, refusals = run.plan, []

@@ -14,6 +14,7 @@ from sagafold.domain.errors import (
     ResultTimeout,
     SagafoldError,
     StoreUnavailable,
+    WorkflowBlocked,
     WorkflowCancelled,
     WorkflowFailed,
 )
@@ -56,7 +57,8 @@ class Results:
         _tell_result(self._runs.get(run_id), future)
 
     def _poll(self, run_id: str, future: Future[State]) -> None:
-        if self._runs.store.phases([run_id]).get(run_id, "settled") == "settled":
+        moving = "SELECT 1 FROM {runs} WHERE id = ? AND phase <> ? AND compensation <> ?"
+        if not self._runs.store.query(moving, (run_id, "settled", "blocked")):
             self.look_up(run_id, future)
 
     def watch(self, run_id: str) -> Future[State]:
@@ -72,14 +74,14 @@ class Results:
 
     def _on_commit(self, transaction: Transaction) -> None:
         for run_id, saga in transaction.sagas.items():
-            if saga.run.outcome:
+            if saga.run.outcome or saga.run.blocked is not None:
                 for future in self._awaited.get(run_id, ()):
                     _tell_result(saga, future)
 
 
 def _tell_result(saga: WorkflowAggregate, future: Future[State]) -> None:
     run = saga.run
-    if run.phase != "settled" and not run.inert:
+    if run.phase != "settled" and not run.inert and run.blocked is None:
         return
     blocked = "" if run.blocked is None else f"; its unwinding is blocked: {run.blocked}"
     name = f"workflow {run.id} ({run.plan.name})"
@@ -90,8 +92,10 @@ def _tell_result(saga: WorkflowAggregate, future: Future[State]) -> None:
                 raise WorkflowFailed(f"{name} failed: {run.error}{blocked}", saga.id)
             if run.outcome == "cancelled":
                 raise WorkflowCancelled(f"{name} was cancelled{blocked}", saga.id)
-            if run.outcome is None:
+            if run.outcome is None and run.inert:
                 raise CommandRefused(f"{name} was imported unfinished, and never runs")
+            if run.outcome is None:
+                raise WorkflowBlocked(f"{name} cannot go on{blocked}", saga.id)
             future.set_result(dict(run.history.state))
         except SagafoldError as error:
             future.set_exception(error)

@@ -239,6 +239,8 @@ class _Maker:
 
     def _child_per_item(self, flow: Flow, place: _Place) -> Flow:
         child, options = self.workflow(place.name, place.depth + 1), self._group_options(place)
+        if child.definition.plan.has_pivot:
+            options |= {"mode": "all", "quorum": None}
         return flow.for_each(f"items{place.depth}", child, place.name, reducer=len, **options)
 
     def _child(self, flow: Flow, place: _Place) -> Flow:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -325,9 +326,10 @@ class Scenario:
             if self._repairs:
                 self._repairs, self._retries = self._repairs - 1, False
                 self._unanswered.clear()
-                engine.retry_workflow(self._id, actor=_OPERATOR)
-                story.append("the workflow failed, and an operator retried it")
-                return True
+                with suppress(CommandRefused):
+                    engine.retry_workflow(self._id, actor=_OPERATOR)
+                    story.append("the workflow failed, and an operator retried it")
+                    return True
         self._unanswered.clear()
         return self._offer_commands(END_POINT)
 

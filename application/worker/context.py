@@ -1,6 +1,7 @@
 """What a running handler can know and do beyond its state."""
 
 from contextvars import ContextVar
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
@@ -68,7 +69,7 @@ class Context:
         job.checkpoint = text
         job.desk.note_progress(job, text)
 
-    def spend(self, units: float) -> None:
+    def spend(self, units: float | Decimal) -> None:
         """Count `units` against the workflow's `max_cost`."""
         self._job.cost += cost(units, InvalidArgument)
 

@@ -184,7 +184,8 @@ class Job:
             encoded = encode(self.model, self.state, result, _RESULT, self.limits)
         report.changes = changed(self.state, encoded)
         # A branch that hands back the whole state does not mean to overrule its siblings.
-        if is_branch and not self._is_whole_state(encoded):
+        report.whole = is_branch and self._is_whole_state(encoded)
+        if is_branch and not report.whole:
             report.kept = tuple(key for key in encoded if key not in report.changes)
 
     def _is_whole_state(self, encoded: State) -> bool:

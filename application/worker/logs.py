@@ -29,7 +29,7 @@ def log(
 def log_events(transaction: Transaction) -> None:
     least = logger.getEffectiveLevel()
     for event in transaction.events:
-        if isinstance(event, _TROUBLE):
+        if isinstance(event, _TROUBLE) or (type(event) is ev.SignalsPassedOver and event.error):
             level = logging.WARNING
         elif least > logging.INFO:
             continue

@@ -75,7 +75,7 @@ def detach(saga: WorkflowAggregate, scene: Scene, crew: Crew) -> None:
         if step.result_key
         else {}
     )
-    changes = vet(run, crew, update)
+    changes = vet(run, crew.code, update)
     for other in started:
         scene.add(other)
     saga.emit(ev.StepStarted(step=run.position, targets=tuple(map(str, ids))), scene.now)
@@ -96,7 +96,9 @@ def watch(saga: WorkflowAggregate, scene: Scene, crew: Crew) -> None:
             try:
                 saga.emit(_outcome(run, crew, execution, child.run), scene.now)
             except StateError as failure:
-                error, pivot = storable(str(failure))[:4000], child.run.pivots > 0
+                error = storable(str(failure))[:4000]
+                done = child.run.outcome == "completed" and execution.part == WHOLE
+                pivot = child.run.pivots > 0 or (done and run.step.pivot)
                 fail_attempt(saga, scene.now, execution, error, "child", pivot=pivot)
     if run.version == version and run.visit and run.visit.failed and "waiting" in phases.values():
         refuse_cycle(run, scene)  # A child that failed may have been the only way out of one.
@@ -117,7 +119,7 @@ def require_completed(other: Run, what: str) -> State:
 def _outcome(run: Run, crew: Crew, execution: Execution, child: Run) -> ev.Event:
     state, pivot = require_completed(child, "the child"), child.pivots > 0
     if execution.part == WHOLE:
-        changes = pack(vet(run, crew, state))
+        changes = pack(vet(run, crew.code, state))
         return ev.StepCompleted(
             step=execution.step,
             execution=execution.id,

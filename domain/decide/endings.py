@@ -2,18 +2,18 @@
 
 from sagafold.domain import events as ev
 from sagafold.domain.aggregate import WorkflowAggregate
-from sagafold.domain.decide.ports import Crew, Scene
+from sagafold.domain.decide.ports import Code, Scene
 from sagafold.domain.errors import storable
 from sagafold.domain.fold.run import Run
 from sagafold.domain.state import State, changed, growth, pack
 
 
-def vet(run: Run, crew: Crew, update: State) -> State:
+def vet(run: Run, code: Code, update: State) -> State:
     """What `update` really changes, once the model and the size limit have passed it."""
     state = run.history.state
     changes = changed(state, update)
     if changes and run.plan.has_model:
-        changes = crew.code.conform(run, changes)
+        changes = code.conform(run, changes)
     run.limits.check_size(run.history.size + growth(state, changes))
     return changes
 
@@ -28,7 +28,9 @@ def fail_step(saga: WorkflowAggregate, scene: Scene, error: str) -> None:
     """The step as a whole has failed, and no handler's attempt says so."""
     run, error = saga.run, storable(error)[:4000]
     step = run.position if run.loop_check is None else run.loop_check
-    saga.emit(ev.StepFailed(step=step, error=error), scene.now)
+    # All the parts of a group that cannot be closed have had their effects.
+    pivot = bool(run.visit and run.step.is_group and run.visit.is_won and run.step.pivot)
+    saga.emit(ev.StepFailed(step=step, error=error, pivot=pivot), scene.now)
     if run.outcome is None:
         fail_run(saga, scene, error)
 

@@ -47,6 +47,11 @@ def resume_failed(saga: WorkflowAggregate, scene: Scene, by: Signature) -> None:
     saga.emit(ev.WorkflowRetried(**by), scene.now)
     for execution in failed:
         child = scene.load(execution.child or "")
+        if child and child.run.unwound and child.run.ledger.unresolved:
+            raise CommandRefused(
+                f"a retry would start a new child in place of {child.run.id}, whose unresolved "
+                "effects could then happen twice; resolve those first"
+            )
         if child is None or child.run.inert or child.run.unwound:
             continue
         if child.run.outcome == "failed":
@@ -77,7 +82,17 @@ def revive_parents(saga: WorkflowAggregate, scene: Scene, by: Signature) -> None
 
 
 def tell_parents(saga: WorkflowAggregate, scene: Scene) -> None:
-    """A parent that is blocked on this run's unwinding sees at once that it has moved."""
+    """A parent that is blocked on this run's unwinding, or unsure of it, sees at once that it
+    has moved."""
     while saga.run.parent and (parent := scene.load(saga.run.parent)):
+        _pass_on_resolution(saga.run, parent, scene)
         settle(parent, scene)
         saga = parent
+
+
+def _pass_on_resolution(child: Run, parent: WorkflowAggregate, scene: Scene) -> None:
+    ledger = parent.run.ledger
+    for place in () if child.ledger.unresolved else list(ledger.unresolved):
+        if ledger.entries[place].left_by == child.id:
+            reason = f"its child {child.id} has nothing unresolved any more"
+            parent.emit(ev.EffectResolved(entry=place, reason=reason), scene.now)

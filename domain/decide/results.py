@@ -24,6 +24,7 @@ class Report(Struct, gc=False):
     """For an undo, the place in the ledger that it undid."""
     changes: State = {}
     kept: tuple[str, ...] = ()
+    whole: bool = False
     value: bytes | None = None
     """An item's result, in place of `changes`."""
     next_step: object = None
@@ -118,6 +119,7 @@ def _completion(run: Run, execution: Execution, report: Report) -> ev.Event:
             execution=execution.id,
             result=report.result,
             kept=report.kept,
+            whole=report.whole,
             cost=report.cost,
             saved=report.saved,
         )

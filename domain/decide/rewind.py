@@ -1,5 +1,6 @@
 """Going back: finding the target, checking that it is sound, and rewinding or forking."""
 
+from functools import cache
 from uuid import UUID
 
 from msgspec import Struct
@@ -123,29 +124,37 @@ def _check_upgrade(run: Run, target: int, new: Plan) -> None:
         raise CommandRefused(f"cannot upgrade workflow {run.id} past its jump: {error}") from None
 
 
-def at_stake(run: Run, mark: int) -> list[Entry | Execution]:
+def at_stake(run: Run, rewind: Rewind) -> list[Entry | Execution]:
     """What the rewind abandons that has an undo, latest first.
 
-    Work with an unknown outcome just after the target is not at stake: its rerun keeps its key.
+    Work with an unknown outcome is not at stake if it runs again on the same input, just after
+    the target: it then keeps its key.
     """
-    marks = run.history.marks
-    target, head = marks[mark].anchor, marks[run.history.head].anchor
+    history = run.history
+    marks = history.marks
+
+    @cache
+    def input_at(mark: int) -> tuple[int, State]:
+        return marks[mark].anchor, history.state_at(mark)
+
+    target = marks[rewind.mark].anchor, history.state_at(rewind.mark) | rewind.patch
 
     def is_abandoned(entry: Entry) -> bool:
         if entry.certain:
             return not entry.abandoned
-        before = marks[entry.base].anchor
-        return before != target and (before == head or not entry.abandoned)
+        before = input_at(entry.base)
+        return before != target and (before == input_at(history.head) or not entry.abandoned)
 
     running = [
         e
         for e in run.executions.values()
-        if e.guarded and run.is_current(e) and (e.running or e.repeat or e.child or head != target)
+        if e.guarded and run.is_current(e)
+        if e.running or e.repeat or e.child or input_at(e.base) != target
     ]
     counted = {execution.id for execution in running}
     entered = [
         entry
-        for entry in run.ledger.entries[marks[mark].entries :]
+        for entry in run.ledger.entries[marks[rewind.mark].entries :]
         if entry.guarded and entry.is_open and not entry.covered and is_abandoned(entry)
         if entry.execution not in counted
     ]
@@ -168,7 +177,7 @@ def check_rewind(saga: WorkflowAggregate, scene: Scene, rewind: Rewind) -> bool 
 def rewind_to(saga: WorkflowAggregate, scene: Scene, by: Signature, rewind: Rewind) -> None:
     run = saga.run
     compensate = check_rewind(saga, scene, rewind)
-    if compensate is None and (effects := at_stake(run, rewind.mark)):
+    if compensate is None and (effects := at_stake(run, rewind)):
         names = list(dict.fromkeys(effect.name for effect in effects))
         listed = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
         raise DecisionRequired(

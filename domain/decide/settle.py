@@ -72,7 +72,10 @@ def _watch_child_undo(saga: WorkflowAggregate, scene: Scene) -> None:
         if run.blocked is not None:
             saga.emit(ev.CompensationRetried(reason="its child is unwinding again"), scene.now)
     elif child is None or child.run.blocked is None:
-        event = ev.Compensated(step=undoing.step, execution=undoing.id, entry=undoing.entry)
+        partly = bool(child and child.run.ledger.unresolved)
+        event = ev.Compensated(
+            step=undoing.step, execution=undoing.id, entry=undoing.entry, partly=partly
+        )
         saga.emit(event, scene.now)
     elif run.blocked is None:
         error = f"the child {child.run.id} is blocked: {child.run.blocked}"

@@ -7,7 +7,7 @@ from sagafold.domain import events as ev
 from sagafold.domain import values
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.decide.endings import complete_step, vet
-from sagafold.domain.decide.ports import Crew, Scene, Signature
+from sagafold.domain.decide.ports import Code, Crew, Scene, Signature
 from sagafold.domain.definition.plan import StepPlan
 from sagafold.domain.errors import CommandRefused, InvalidArgument, StateError, storable
 from sagafold.domain.fold.run import Run, Signal
@@ -29,12 +29,19 @@ def send(saga: WorkflowAggregate, scene: Scene, by: Signature, name: str, payloa
                 'or {"approved": false}'
             )
     elif waits and not any(step.result_key for step in waits) and value is not None:
-        encode_state(value, f"the payload of {name!r}, which merges into the state,", run.limits)
+        _to_merge(run, name, value)
     saga.emit(ev.SignalReceived(name=name, payload=payload.decode(), **by), scene.now)
 
 
 def waits_for(run: Run, name: str) -> list[StepPlan]:
     return [step for step in run.plan.steps if name in step.signals]
+
+
+def is_read_next(run: Run, name: str) -> bool:
+    """Whether a signal sent now can only be for the wait that the run is at."""
+    if run.outcome or not run.visit or run.step.match or waits_for(run, name) != [run.step]:
+        return False
+    return not run.has_signals_to_examine()
 
 
 def approval_named(run: Run, name: str | None) -> str:
@@ -73,7 +80,8 @@ def read(saga: WorkflowAggregate, scene: Scene, crew: Crew) -> None:
     if step.approval:
         _decide_approval(saga, scene, crew, *taken.values())
     else:
-        complete_step(saga, scene.now, vet(run, crew, _update(run, crew, taken)))
+        payloads = {name: signal.payload for name, signal in taken.items()}
+        complete_step(saga, scene.now, _changes(run, crew.code, payloads))
 
 
 def _fits(run: Run, crew: Crew, since: int, errors: list[str]) -> dict[str, Signal]:
@@ -82,12 +90,14 @@ def _fits(run: Run, crew: Crew, since: int, errors: list[str]) -> dict[str, Sign
     for name in run.step.signals:
         waiting = run.signals.get(name, [])
         fresh = waiting[bisect_left(waiting, since, key=attrgetter("version")) :]
-        if signal := _first_fit(run, crew, fresh, errors):
+        if signal := _first_fit(run, crew.code, name, fresh, errors):
             found[name] = signal
     return found
 
 
-def _first_fit(run: Run, crew: Crew, signals: list[Signal], errors: list[str]) -> Signal | None:
+def _first_fit(
+    run: Run, code: Code, name: str, signals: list[Signal], errors: list[str]
+) -> Signal | None:
     step, visit = run.step, run.visit
     assert visit
     for signal in signals:
@@ -97,17 +107,29 @@ def _first_fit(run: Run, crew: Crew, signals: list[Signal], errors: list[str]) -
             continue
         try:
             checked = step.match or step.payload_model
-            if not checked or crew.code.matches(run, step, signal.payload):
+            if not checked or code.matches(run, step, signal.payload):
+                require_fit(run, code, name, signal.payload)
                 return signal
         except StateError as error:
             errors.append(str(error))
     return None
 
 
-def _update(run: Run, crew: Crew, taken: dict[str, Signal]) -> State:
-    step, texts = run.step, {name: signal.payload for name, signal in taken.items()}
+def require_fit(run: Run, code: Code, name: str, payload: bytes) -> None:
+    """A payload that the state cannot take is its sender's mistake, and must not fail the run.
+    One of several that are all needed can only be judged with the others."""
+    if run.visit and run.visit.need == 1 and name in run.step.signals and not run.step.approval:
+        _changes(run, code, {name: payload})
+
+
+def _changes(run: Run, code: Code, payloads: dict[str, bytes]) -> State:
+    return vet(run, code, _update(run, code, payloads))
+
+
+def _update(run: Run, code: Code, texts: dict[str, bytes]) -> State:
+    step = run.step
     if model := step.payload_model:  # A sender without the model sent raw values.
-        texts = {name: crew.code.conform_payload(run, model, text) for name, text in texts.items()}
+        texts = {name: code.conform_payload(run, model, text) for name, text in texts.items()}
     if step.result_key and not step.several:
         return {step.result_key: next(iter(texts.values()))}
     payloads = {name: values.decode(text) for name, text in texts.items()}
@@ -116,8 +138,14 @@ def _update(run: Run, crew: Crew, taken: dict[str, Signal]) -> State:
     update: State = {}
     for name, payload in payloads.items():
         if payload is not None:
-            update |= encode_state(payload, f"the payload of {name!r}", run.limits)
+            update |= _to_merge(run, name, payload)
     return update
+
+
+def _to_merge(run: Run, name: str, payload: object) -> State:
+    return encode_state(
+        payload, f"the payload of {name!r}, which merges into the state,", run.limits
+    )
 
 
 def _decide_approval(saga: WorkflowAggregate, scene: Scene, crew: Crew, signal: Signal) -> None:
@@ -131,4 +159,4 @@ def _decide_approval(saga: WorkflowAggregate, scene: Scene, crew: Crew, signal: 
             raise StateError(f"{step.name!r} was rejected by {signal.actor}{why}")
         jump = run.plan.jump_to(step.on_reject)
     update = {step.result_key or step.name: values.encode(decision)}
-    complete_step(saga, scene.now, vet(run, crew, update), jump)
+    complete_step(saga, scene.now, vet(run, crew.code, update), jump)

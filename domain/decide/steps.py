@@ -68,7 +68,7 @@ def close_group(saga: WorkflowAggregate, scene: Scene, crew: Crew) -> None:
         results = values.join(visit.results[part] for part in sorted(visit.results))
         update = {step.result_key: crew.code.reduce(run, step.reducer, results)}
     state = run.history.state
-    vetted = {key: state[key] for key in update if key in state} | vet(run, crew, update)
+    vetted = {key: state[key] for key in update if key in state} | vet(run, crew.code, update)
     complete_step(saga, scene.now, changed(state | stored, vetted))
 
 

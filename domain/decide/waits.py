@@ -117,7 +117,7 @@ def _complete_with(saga: WorkflowAggregate, scene: Scene, crew: Crew, completed:
     if step.result_key:
         states = [as_value(other.history.state) for other in completed if other.id in first]
         update[step.result_key] = values.join(states) if step.several else states[0]
-    complete_step(saga, scene.now, vet(run, crew, update))
+    complete_step(saga, scene.now, vet(run, crew.code, update))
 
 
 def _ended_at(run: Run) -> int:

@@ -103,6 +103,11 @@ def _check(plan: Plan) -> None:
                 f"the step {step.name!r} needs a quorum of {step.quorum}, and the budget allows "
                 f"max_items={most_items}; lower the one or raise the other"
             )
+        if step.quorum and step.child and step.child.has_pivot:
+            raise DefinitionError(
+                f"the step {step.name!r} undoes the children that lose, but {step.child.name!r} "
+                "has a point of no return; move that step after the group"
+            )
         loop = step.loop
         is_the_step = loop and (loop.start, loop.name) == (index, step.name)
         if loop and not is_the_step and plan.steps[plan.indexes[loop.name][0]].name == loop.name:

@@ -1,6 +1,7 @@
 """Each kind of step, checked and put as data. The builder's methods are a thin face on these."""
 
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
@@ -89,6 +90,8 @@ def duration(seconds: Seconds, minutes: float, hours: float, days: float) -> flo
 
 
 def cost(units: object, error: type[Exception] = DefinitionError) -> float:
+    if isinstance(units, Decimal) and units.is_finite():
+        units = float(units)
     if isinstance(units, bool) or not isinstance(units, int | float) or not 0 <= units < 1e300:
         raise error(f"a cost must be a finite number that is not negative, not {units!r}")
     return float(units)

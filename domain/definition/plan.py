@@ -133,6 +133,14 @@ class Plan(Struct, frozen=True, omit_defaults=True, dict=True):
     def model_needs(self) -> tuple[str, ...]:
         return (MODEL,) if self.has_model else ()
 
+    @cached_property
+    def has_pivot(self) -> bool:
+        """Its own, or one in a child that it waits for."""
+        return any(
+            step.pivot or (step.child and step.kind != "detach" and step.child.has_pivot)
+            for step in self.steps
+        )
+
     def jump_to(self, target: object) -> int:
         """The index that a step's name, or END, stands for."""
         if target == END:

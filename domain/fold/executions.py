@@ -93,7 +93,8 @@ def fail(run: Run, execution: Execution, event: ev.AttemptFailed) -> None:
     elif execution.doubt:
         slot = run.slot(execution.base, execution.step, execution.name, execution.part)
         run.unknown[slot] = execution.id
-        if execution.entry is None and (execution.guarded or execution.cut_off):
+        pivot = run.is_current(execution) and run.step.pivot
+        if execution.entry is None and (execution.guarded or execution.cut_off or pivot):
             _enter_doubt(run, execution, event.error)
     if execution.entry is not None and not _may_count(run, execution):
         strand(run, execution.entry)

@@ -38,6 +38,8 @@ class Entry(Struct, array_like=True, gc=False):
     owed: bool = False
     covered: bool = False
     covers: tuple[int, ...] = ()
+    left_by: str | None = None
+    """The unwound child whose unresolved effects it stands for."""
 
     @property
     def is_open(self) -> bool:

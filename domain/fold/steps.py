@@ -37,7 +37,8 @@ def part_completed(run: Run, event: ev.PartCompleted) -> None:
     execution.doomed |= lost
     place = executions.record_result(run, execution, reported, saved=event.saved, abandoned=lost)
     assert place is not None
-    run.ledger.entries[place].result = result
+    own = pack(run.history.state | unpack(result)).encode() if event.whole else result
+    run.ledger.entries[place].result = own
     if lost or visit.halted:
         executions.strand(run, place)
     if not lost:

@@ -1,5 +1,7 @@
 """How an unwinding starts and proceeds. Cancel, failure and rewind all come through `unwind`."""
 
+from msgspec.structs import replace
+
 from sagafold.domain import events as ev
 from sagafold.domain.definition.plan import Call
 from sagafold.domain.fold import executions
@@ -45,6 +47,11 @@ def undo_started(run: Run, event: ev.CompensationStarted | ev.HookStarted) -> No
 def undo_completed(run: Run, event: ev.Compensated | ev.HookCompleted) -> None:
     run.cost += event.cost
     _close(run, event.entry, "undone")
+    if type(event) is ev.Compensated and event.partly:
+        entry = run.ledger.entries[event.entry]
+        note = f"its child {entry.child} has unresolved effects"
+        rest = replace(entry, child=None, left_by=entry.child, owed=False, late=True)
+        run.ledger.enter(replace(rest, fate="unresolved", note=note))
 
 
 def attempt_failed(run: Run, event: ev.AttemptFailed) -> None:

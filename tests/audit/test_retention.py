@@ -77,6 +77,8 @@ def test_a_child_keeps_its_whole_family(engine, clock):
     engine.cancel_workflow(root)
     engine.run_until_idle()
     child = a.run_ids(engine)[1]
+    assert reasons(engine.prune(0)) == {root: "it has unresolved effects"}
+    engine.resolve(root, engine.effects(root)[-1].key)
     assert reasons(engine.prune(0)) == {root: f"its child {child} has unresolved effects"}
     clock.advance(days=2)
     engine.resolve(child, engine.effects(child)[0].key)

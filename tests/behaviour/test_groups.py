@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from sagafold import PermanentError, Step, Workflow, WorkflowFailed
+from sagafold import PermanentError, Step, Workflow, WorkflowBlocked, WorkflowFailed
 from tests.support.runs import after_work, fates, worked_on
 
 
@@ -176,3 +176,25 @@ def test_a_part_that_lands_during_its_groups_blind_undo_is_unresolved(by_hand, c
     bench.advance(5)
     bench.finish("x", "x/undo")
     assert [effect.result for effect in bench.status.unresolved] == [10]
+
+
+def test_a_branch_that_returns_every_key_gets_them_all_back_in_its_undo(memory, calls):
+    card = calls.branch("card", {"provider": "bank", "charge": "c1"})
+    wallet = calls.branch("wallet", {"provider": "wallet", "charge": "w1"})
+    workflow = Workflow("w").parallel([card, wallet]).then(calls.failing("ship"))
+    memory.dispatch(workflow.compensate_on_failure(), {"provider": "bank", "charge": None})
+    memory.run_until_idle()
+    assert calls.seen["undo_card"][0].state == {"provider": "bank", "charge": "c1"}
+    assert calls.seen["undo_wallet"][0].state == {"provider": "wallet", "charge": "w1"}
+
+
+def test_run_does_not_wait_on_a_losers_blocked_undo(memory, calls):
+    workflow = Workflow("w").for_each(
+        "items",
+        calls.handler("hold"),
+        mode="first_success",
+        compensate_item=calls.handler("release", lambda *_: calls.failing("refuse")({})),
+    )
+    with pytest.raises(WorkflowBlocked, match="refuse broke") as raised:
+        memory.run(workflow, {"items": [1, 2]}, timeout=60)
+    assert memory.workflow_status(raised.value.workflow_id).status == "running"

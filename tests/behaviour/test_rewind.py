@@ -1,10 +1,11 @@
 """Rewinding, planning a rewind, and forking."""
 
+import threading
 from itertools import count
 
 import pytest
 
-from sagafold import CommandRefused, DecisionRequired, SnapshotNotFound, Workflow
+from sagafold import CommandRefused, DecisionRequired, SnapshotNotFound, Workflow, WorkflowBlocked
 from tests.support.runs import after_work, events_of, fates, worked_on
 
 
@@ -234,3 +235,16 @@ def test_a_fork_runs_on_from_a_step_with_an_empty_ledger(engine, calls):
     engine.cancel_workflow(fork, force=True)
     assert after_work(engine, run) == original
     assert calls.order == ["a", "b", "b", "undo_b"]
+
+
+def test_a_wait_for_the_result_ends_when_another_process_blocks_on_a_rewinds_undo(
+    open_engine, durable_url, calls
+):
+    worker, waiter = open_engine(durable_url), open_engine(durable_url)
+    workflow_id = worker.dispatch(calls.saga("charge"))
+    worker.run_until_idle()
+    calls.errors["undo_charge"] = OSError("the gateway is down")
+    worker.rewind_workflow(workflow_id, "start", compensate=True)
+    threading.Timer(0.05, worker.run_until_idle).start()
+    with pytest.raises(WorkflowBlocked, match="the gateway is down"):
+        waiter.result(workflow_id, timeout=60)

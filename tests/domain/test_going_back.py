@@ -13,7 +13,7 @@ from tests.domain.bench import BY, Bench, branch, encoded, noop, plain, undoable
 
 def at_stake(bench, step="start"):
     mark = rewind.find_mark(bench.run, step)
-    return [effect.name for effect in rewind.at_stake(bench.run, mark)]
+    return [effect.name for effect in rewind.at_stake(bench.run, rewind.Rewind(mark))]
 
 
 def plan(workflow):
@@ -95,19 +95,27 @@ def test_a_late_result_keeps_its_key_for_a_retry_but_not_for_a_rewind():
         assert (first == second) is same
 
 
-@pytest.mark.parametrize(("patch", "same"), [({"note": 1}, True), ({"items": ["b"]}, False)])
-def test_an_item_in_doubt_keeps_its_key_unless_a_patch_changes_the_list(patch, same):
-    bench = Bench(each(compensate_item=noop), {"items": ["a"]})
-    bench.lose_reply("each:0")
-    first, rerun = bench.rewind(patch=patch).keys("each:0")
-    assert (first == rerun) is same
+@pytest.mark.parametrize("name", ["charge", "each:0"])
+def test_work_in_doubt_is_not_sent_again_under_its_key_with_a_patched_input(name):
+    bench = Bench(
+        undoable(name) if name == "charge" else each(compensate_item=noop), {"items": [1]}
+    )
+    bench.lose_reply(name)
+    with pytest.raises(DecisionRequired):
+        bench.rewind(patch={"cents": 2})
+    first, rerun = bench.rewind(patch={"cents": 2}, compensate=False).keys(name)
+    assert first != rerun
+    assert [effect.key for effect in bench.finish(name).status.unresolved] == [bench.run.key(first)]
 
 
-def test_a_step_in_doubt_keeps_its_key_through_a_patch():
+def test_work_in_doubt_on_a_patched_state_keeps_its_key_through_the_same_patch():
     bench = Bench(undoable("charge"))
-    bench.lose_reply("charge")
-    first, rerun = bench.rewind(patch={"card": 2}).keys("charge")
-    assert first == rerun
+    bench.refuse("charge")
+    bench.rewind(patch={"cents": 2}).lose_reply("charge")
+    with pytest.raises(DecisionRequired):
+        bench.rewind()
+    *_, doubted, rerun = bench.rewind(patch={"cents": 2}).keys("charge")
+    assert doubted == rerun
 
 
 def test_a_forced_rewind_is_recorded_as_forced():

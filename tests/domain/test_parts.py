@@ -129,7 +129,10 @@ def test_an_items_late_result_is_unresolved_once_a_cancel_drops_the_item():
 
 
 def test_an_items_late_result_is_unresolved_when_its_group_has_failed_or_begun_anew():
-    for step in (lambda bench: bench, lambda bench: bench.rewind(patch={"items": [7]})):
+    for step in (
+        lambda bench: bench,
+        lambda bench: bench.rewind(patch={"items": [7]}, compensate=False),
+    ):
         bench = items(1, group_undo=True, timeout=5, max_attempts=1).wait(5)
         slow = bench.take("each:0")
         step(bench).report(slow, "late")

@@ -24,10 +24,12 @@ def test_a_payload_over_the_size_limit_is_refused():
         bench.signal("go", "x" * 30)
 
 
-def test_a_payload_that_would_take_the_state_over_its_limit_fails_the_wait():
+def test_a_payload_that_would_take_the_state_over_its_limit_is_passed_over():
     workflow = SAGA.wait_for_signal("go", result_key="got")
     bench = Bench(workflow, {"text": "x" * 20}, Limits(max_state_bytes=40)).signal("go", "x" * 20)
-    assert "the state would take 51 bytes" in bench.status.error_message
+    [passed] = bench.events(ev.SignalsPassedOver)
+    assert "the state would take 51 bytes" in passed.error
+    assert bench.signal("go", "x").status.status == "completed"
 
 
 def test_payloads_gathered_by_name_may_each_be_as_deep_as_the_limit():

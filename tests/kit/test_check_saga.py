@@ -9,7 +9,7 @@ import pytest
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
-from sagafold import InvalidArgument, PermanentError, Step, Workflow, context
+from sagafold import InvalidArgument, PermanentError, StateError, Step, Workflow, context
 from sagafold.testing import SagaViolation, check_saga, random_saga
 from tests.kit.gallery import book, creates, deletes, extend, saga, unbook, world
 
@@ -169,11 +169,11 @@ def test_a_workflow_that_it_waits_for_by_id_gets_a_stand_in():
     assert check(workflow, {"payment": other}, awaited={other: {"amount": 5}}).never_ran == []
 
 
-def test_a_payload_that_breaks_its_wait_is_no_failure_on_purpose():
+def test_a_scripted_payload_that_does_not_fit_the_state_is_refused():
     class Order(BaseModel):
         count: int = 0
 
-    with pytest.raises(SagaViolation, match="fails by itself"):
+    with pytest.raises(StateError, match="does not fit Order"):
         check(Workflow("w", Order).wait_for_signal("go"), {}, signals={"go": {"count": "many"}})
 
 

@@ -1,6 +1,8 @@
+from decimal import Decimal
+
 import pytest
 
-from sagafold import CommandRefused, Limits, Workflow, context
+from sagafold import CommandRefused, DefinitionError, Limits, Workflow, context
 from tests.support.runs import after_work, outcome, worked_on
 from tests.vocabulary.support import Mortal
 
@@ -160,3 +162,47 @@ def test_a_skipped_pivot_is_none(engine, world):
     flow = world.then(world.then(Workflow("w"), "charge"), "ship", pivot=True, when=lambda s: False)
     outcome(engine, world.then(flow, "email").compensate_on_failure())
     assert world.undone == ["charge"]
+
+
+def _unfit(state):
+    return {"label": b"not storable"}
+
+
+SHIPPING = Workflow("shipping").then(lambda state: {"label": "x" * 300}, name="label")
+SPOILED_PIVOTS = {
+    "step": lambda flow: flow.then(_unfit, pivot=True),
+    "group": lambda flow: flow.for_each("items", lambda s, i: i, "out", reducer=set, pivot=True),
+    "child": lambda flow: flow.run_workflow(SHIPPING, pivot=True).budget(max_state_bytes=200),
+}
+
+
+@pytest.mark.parametrize("kind", SPOILED_PIVOTS)
+def test_a_pivot_whose_result_is_refused_has_still_been_passed(engine, world, kind):
+    flow = SPOILED_PIVOTS[kind](world.then(Workflow("w").compensate_on_failure(), "charge"))
+    workflow_id = engine.dispatch(flow, {"items": [1]})
+    engine.run_until_idle()
+    assert (engine.workflow_status(workflow_id).status, world.undone) == ("failed", [])
+    with pytest.raises(CommandRefused, match="point of no return"):
+        engine.cancel_workflow(workflow_id)
+
+
+def test_a_pivot_that_ends_in_doubt_is_unresolved_even_without_an_undo(engine):
+    def ship(state):
+        raise TimeoutError("no reply")
+
+    workflow_id = engine.dispatch(Workflow("w").then(ship, pivot=True, max_attempts=1))
+    engine.run_until_idle()
+    assert [effect.step for effect in engine.workflow_status(workflow_id).unresolved] == ["ship"]
+
+
+def test_children_with_a_pivot_cannot_race(engine):
+    child = Workflow("child").run_workflow(Workflow("inner").then(_unfit, pivot=True))
+    engine.register(Workflow("all").for_each("items", child))
+    with pytest.raises(DefinitionError, match="'child' has a point of no return"):
+        engine.register(Workflow("race").for_each("items", child, mode="first_success"))
+
+
+def test_a_handler_can_spend_a_decimal(engine):
+    workflow_id = engine.dispatch(Workflow("w").then(lambda _: context().spend(Decimal("0.25"))))
+    engine.run_until_idle()
+    assert engine.workflow_status(workflow_id).cost == 0.25

@@ -146,6 +146,11 @@ def test_another_engine_takes_over_after_a_crash_in_any_handler(
         clock.advance(seconds=LEASE + 1)
         heir = open_engine(sqlite_url, [trial.flow], runner=Mortal())
         status = trial.finish(heir, workflow_id)
+        for effect in status.unresolved:  # A losing child, cut off in a step that has no undo.
+            [doubt] = heir.workflow_status(effect.child).unresolved
+            assert not doubt.has_undo
+            heir.resolve(effect.child, doubt.key)
+            status = heir.workflow_status(workflow_id)
         heir.close()
         trial.assert_unwound(status, "failed") if fails else trial.assert_completed(status)
 

@@ -196,3 +196,36 @@ def test_expected_version_keeps_a_second_decision_from_approving_the_next_pass(e
     engine.approve(workflow_id, actor="team-lead", expected_version=shown)
     with pytest.raises(VersionConflict):
         engine.approve(workflow_id, actor="deputy", expected_version=shown)
+
+
+def test_a_payload_that_does_not_fit_the_state_never_unwinds_the_run(
+    open_engine, sqlite_url, world, caplog
+):
+    class Order(BaseModel):
+        cents: int = 0
+
+    flow = world.then(Workflow("w", Order), "reserve").wait_for_signal("paid")
+    engine, without_code = open_engine(sqlite_url), open_engine(sqlite_url)
+    workflow_id = worked_on(engine, flow.compensate_on_failure())
+    with pytest.raises(StateError, match="does not fit Order"):
+        engine.signal(workflow_id, "paid", {"cents": "lots"})
+    without_code.signal(workflow_id, "paid", {"cents": "lots"})
+    engine.run_until_idle()
+    assert "signals_passed_over" in caplog.text and "does not fit Order" in caplog.text
+
+    without_code.signal(workflow_id, "paid", {"cents": 5})
+    engine.run_until_idle()
+    assert (engine.result(workflow_id, 1), world.undone) == ({"cents": 5}, [])
+
+
+def test_a_payload_sent_early_is_not_judged_by_an_earlier_wait_of_its_name(engine):
+    class Order(BaseModel):
+        cents: int = 0
+        note: str = ""
+
+    flow = Workflow("w", Order).wait_for_signal("go", result_key="cents")
+    workflow_id = worked_on(engine, flow.wait_for_signal("go", result_key="note"))
+    engine.signal(workflow_id, "go", "thanks")
+    engine.signal(workflow_id, "go", 5)
+    engine.run_until_idle()
+    assert engine.result(workflow_id, 1) == {"cents": 5, "note": "thanks"}

@@ -1,0 +1,58 @@
+"""What is unresolved in an unwound child must not be forgotten by its parent."""
+
+import pytest
+
+from sagafold import CommandRefused, DecisionRequired, Workflow
+
+
+@pytest.fixture
+def payment(calls):
+    calls.errors["charge"] = TimeoutError("the reply was lost")
+    return calls.saga("charge", called="payment")
+
+
+def worked_on(engine, workflow):
+    workflow_id = engine.dispatch(workflow)
+    engine.run_until_idle()
+    return workflow_id
+
+
+def resolve_in(engine, workflow_id):
+    [effect] = engine.workflow_status(workflow_id).unresolved
+    engine.resolve(workflow_id, effect.key, reason="no charge was made")
+
+
+def test_each_ancestor_lists_it_until_the_child_has_resolved_it(engine, payment):
+    middle = Workflow("middle").run_workflow(payment)
+    root = worked_on(engine, Workflow("root").run_workflow(middle).compensate_on_failure())
+    [in_root] = engine.workflow_status(root).unresolved
+    [in_middle] = engine.workflow_status(in_root.child).unresolved
+    assert not in_root.has_undo and str(in_root.child) in in_root.note
+    assert len(engine.list_workflows(unresolved=True)) == 3
+
+    resolve_in(engine, in_middle.child)
+    assert len(engine.list_workflows(unresolved=True)) == 0
+    assert [effect.fate for effect in engine.effects(root)] == ["undone", "resolved"]
+    assert engine.verify().ok
+
+
+def test_a_rewind_of_the_parent_needs_a_decision_while_it_is_unresolved(memory, payment):
+    root = worked_on(memory, Workflow("root").run_workflow(payment).compensate_on_failure())
+    with pytest.raises(DecisionRequired, match="payment"):
+        memory.rewind_workflow(root, "start")
+    resolve_in(memory, root)
+    assert memory.rewind_workflow(root, "start").status == "running"
+
+
+def test_a_retry_starts_no_new_child_while_the_unwound_one_is_in_doubt(memory, payment, calls):
+    root = worked_on(memory, Workflow("root").run_workflow(payment.compensate_on_failure()))
+    calls.errors.clear()
+    version = memory.workflow_status(root).version
+    with pytest.raises(CommandRefused, match="could then happen twice"):
+        memory.retry_workflow(root)
+    assert memory.workflow_status(root).version == version
+
+    resolve_in(memory, memory.effects(root)[0].child)
+    memory.retry_workflow(root)
+    memory.run_until_idle()
+    assert memory.workflow_status(root).status == "completed"
