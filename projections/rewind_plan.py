@@ -38,7 +38,7 @@ def _will_report(execution: Execution) -> bool:
 
 def _may_take_effect(execution: Execution) -> bool:
     """Between attempts too, unless the ledger already lists it or never will."""
-    unlisted = execution.entry is None and (execution.guarded or execution.cut_off)
+    unlisted = execution.entry is None and execution.is_listed_in_doubt
     return _will_report(execution) or (execution.doubt and unlisted)
 
 

@@ -47,8 +47,10 @@ def _inherited_key(run: Run, part: int, name: str) -> int | None:
     if number is None:
         return None
     earlier = run.remembered[number]
-    if earlier.base != history.head and history.state_at(earlier.base) != history.state:
-        return None  # After a patch, the other side would take a new request for the old one.
+    if (key := earlier.items_key) and earlier.base != history.head:
+        items = history.state_at(earlier.base)[key]
+        if items != history.state.get(run.step.items_key or ""):
+            return None  # A patch changed the list, so this may be another item.
     if earlier.entry is None:
         return number
     entry = run.ledger.entries[earlier.entry]
@@ -145,8 +147,8 @@ def fail_attempt(
         kind = ev.ExecutionDropped
     elif cause == "crash" and pause is not None:
         kind = ev.ExecutionInterrupted
-    if cause == "result" and execution.role == "step" and run.is_current(execution):
-        pivot = run.step.pivot  # Its result is refused, but it has had its effect.
+    if cause == "result" and run.is_current(execution):
+        pivot = execution.pivot  # Its result is refused, but it has had its effect.
     retry_at = None if pause is None else after(now, pause)
     event = kind(
         step=execution.step,

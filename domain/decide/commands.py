@@ -6,6 +6,7 @@ from sagafold.domain.decide.attempts import fail_attempt
 from sagafold.domain.decide.due import Action, due, is_released
 from sagafold.domain.decide.endings import is_past_pivot
 from sagafold.domain.decide.family import (
+    half_unwound_child,
     passed_on,
     require_steerable,
     resume_failed,
@@ -62,6 +63,11 @@ def retry(saga: WorkflowAggregate, scene: Scene, by: Signature) -> None:
             'a rewind to "start" runs it anew'
         )
     require_steerable(saga, scene)
+    if child := half_unwound_child(run, scene):
+        raise CommandRefused(
+            f"a retry would start a new child in place of {child.id}, whose effects could then "
+            "happen twice; first deal with what is unresolved or blocked there"
+        )
     resume_failed(saga, scene, by)
     revive_parents(saga, scene, by)
 

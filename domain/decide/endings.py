@@ -45,13 +45,11 @@ def is_past_pivot(run: Run, scene: Scene, passed: int = 0) -> bool:
     """Whether a point of no return beyond the first `passed` is behind the run, or under way."""
     if run.pivots > passed:
         return True
-    for execution in run.executions.values():
-        if not run.is_current(execution):
-            continue
-        if execution.child:
-            child = scene.load(execution.child)
-            if child and is_past_pivot(child.run, scene):
-                return True
-        elif run.step.pivot and (execution.running or execution.repeat):
-            return True
-    return False
+    current = [execution for execution in run.executions.values() if run.is_current(execution)]
+    if any(e.pivot and (e.running or e.repeat or e.child) for e in current):
+        return True
+    if not (run.visit and run.step.child and run.step.child.has_pivot):
+        return False
+    # A child that has failed may have children of its own that go on.
+    children = (scene.load(e.child) for e in (*current, *run.failed_children()) if e.child)
+    return any(child and is_past_pivot(child.run, scene) for child in children)

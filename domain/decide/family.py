@@ -15,18 +15,13 @@ def passed_on(by: Signature) -> Signature:
     return {**by, "key": None}
 
 
-def _failed_children(run: Run) -> list[Execution]:
-    numbers = run.visit.failed.values() if run.visit else ()
-    return [e for number in numbers if (e := run.remembered.get(number)) and e.child]
-
-
 def _depends_on(parent: Run, child_id: str) -> bool:
     if parent.unwound or parent.outcome in ("completed", "cancelled"):
         return False
     if parent.visit and parent.visit.is_won:
         return False
     waiting = (e for e in parent.executions.values() if not is_released(parent, e))
-    return any(e.child == child_id for e in (*waiting, *_failed_children(parent)))
+    return any(e.child == child_id for e in (*waiting, *parent.failed_children()))
 
 
 def require_steerable(saga: WorkflowAggregate, scene: Scene) -> None:
@@ -41,17 +36,26 @@ def require_steerable(saga: WorkflowAggregate, scene: Scene) -> None:
         child = parent
 
 
+def half_unwound_child(run: Run, scene: Scene) -> Run | None:
+    """A child that a retry would replace, although some of its effects may still stand."""
+    for execution in () if run.visit and run.visit.is_won else run.failed_children():
+        child = scene.load(execution.child or "")
+        if child is None or child.run.inert:
+            continue
+        if child.run.unwound and (child.run.ledger.unresolved or child.run.unwinding == "running"):
+            return child.run
+        resumed = child.run.outcome == "failed" and not child.run.unwound
+        if resumed and (found := half_unwound_child(child.run, scene)):
+            return found
+    return None
+
+
 def resume_failed(saga: WorkflowAggregate, scene: Scene, by: Signature) -> None:
     """Retry a failed run, and with it the children it failed on that still have their ledgers."""
-    failed = _failed_children(saga.run)
+    failed = saga.run.failed_children()
     saga.emit(ev.WorkflowRetried(**by), scene.now)
     for execution in failed:
         child = scene.load(execution.child or "")
-        if child and child.run.unwound and child.run.ledger.unresolved:
-            raise CommandRefused(
-                f"a retry would start a new child in place of {child.run.id}, whose unresolved "
-                "effects could then happen twice; resolve those first"
-            )
         if child is None or child.run.inert or child.run.unwound:
             continue
         if child.run.outcome == "failed":
@@ -69,14 +73,15 @@ def _wait_again(saga: WorkflowAggregate, scene: Scene, execution: Execution) -> 
 
 
 def revive_parents(saga: WorkflowAggregate, scene: Scene, by: Signature) -> None:
-    """A parent that failed on this run waits for its new outcome."""
+    """A parent that failed on this run waits for its new outcome, if it can be retried."""
     parent = scene.load(saga.run.parent) if saga.run.parent else None
     if parent is None:
         return
-    failed = [e for e in _failed_children(parent.run) if e.child == saga.run.id]
+    failed = [e for e in parent.run.failed_children() if e.child == saga.run.id]
     if failed and parent.run.outcome == "failed":
-        resume_failed(parent, scene, passed_on(by))
-        revive_parents(parent, scene, by)
+        if not half_unwound_child(parent.run, scene):
+            resume_failed(parent, scene, passed_on(by))
+            revive_parents(parent, scene, by)
     elif failed:
         _wait_again(parent, scene, failed[0])
 
@@ -92,7 +97,8 @@ def tell_parents(saga: WorkflowAggregate, scene: Scene) -> None:
 
 def _pass_on_resolution(child: Run, parent: WorkflowAggregate, scene: Scene) -> None:
     ledger = parent.run.ledger
-    for place in () if child.ledger.unresolved else list(ledger.unresolved):
+    clear = not child.ledger.unresolved and child.unwinding != "running"
+    for place in list(ledger.unresolved) if clear else ():
         if ledger.entries[place].left_by == child.id:
             reason = f"its child {child.id} has nothing unresolved any more"
             parent.emit(ev.EffectResolved(entry=place, reason=reason), scene.now)

@@ -1,5 +1,6 @@
 """Going back: finding the target, checking that it is sound, and rewinding or forking."""
 
+from collections.abc import Callable
 from functools import cache
 from uuid import UUID
 
@@ -124,32 +125,40 @@ def _check_upgrade(run: Run, target: int, new: Plan) -> None:
         raise CommandRefused(f"cannot upgrade workflow {run.id} past its jump: {error}") from None
 
 
+def _rerun_keeps_key(run: Run, rewind: Rewind) -> Callable[[Entry | Execution], bool]:
+    """Only just after the target, in the same step, and for an item in the same list."""
+    history, old, new = run.history, run.plan.steps, (rewind.upgrade or run.plan).steps
+    target, state_at = history.marks[rewind.mark].anchor, cache(history.state_at)
+    restored = state_at(rewind.mark) | rewind.patch
+
+    def keeps_key(work: Entry | Execution) -> bool:
+        if history.marks[work.base].anchor != target or work.step >= min(len(old), len(new)):
+            return False
+        step, key = new[work.step], work.items_key
+        same_list = key is None or state_at(work.base)[key] == restored.get(step.items_key or "")
+        return same_list and _shape(step) == _shape(old[work.step])
+
+    return keeps_key
+
+
 def at_stake(run: Run, rewind: Rewind) -> list[Entry | Execution]:
     """What the rewind abandons that has an undo, latest first.
 
-    Work with an unknown outcome is not at stake if it runs again on the same input, just after
-    the target: it then keeps its key.
+    Work with an unknown outcome is not at stake if its rerun keeps its key.
     """
-    history = run.history
-    marks = history.marks
-
-    @cache
-    def input_at(mark: int) -> tuple[int, State]:
-        return marks[mark].anchor, history.state_at(mark)
-
-    target = marks[rewind.mark].anchor, history.state_at(rewind.mark) | rewind.patch
+    marks, keeps_key = run.history.marks, _rerun_keeps_key(run, rewind)
+    head = marks[run.history.head].anchor
 
     def is_abandoned(entry: Entry) -> bool:
         if entry.certain:
             return not entry.abandoned
-        before = input_at(entry.base)
-        return before != target and (before == input_at(history.head) or not entry.abandoned)
+        return not keeps_key(entry) and (marks[entry.base].anchor == head or not entry.abandoned)
 
     running = [
         e
         for e in run.executions.values()
         if e.guarded and run.is_current(e)
-        if e.running or e.repeat or e.child or input_at(e.base) != target
+        if e.running or e.repeat or e.child or not keeps_key(e)
     ]
     counted = {execution.id for execution in running}
     entered = [

@@ -46,6 +46,7 @@ def _open(run: Run, event: ev.AttemptStarted, part: int) -> Execution:
         made.items_key = step.items_key
     made.guarded = (made.undo or step.undo or event.child) is not None
     made.child, made.visit, made.base = event.child, visit.id, run.history.head
+    made.pivot = step.pivot
     if part in visit.failed:
         del visit.failed[part]
         visit.error = visit.error if visit.failed else None
@@ -62,6 +63,9 @@ def _take_up(run: Run, made: Execution, earlier: Execution) -> None:
     """A rerun under an old key is the same execution, with fresh attempts."""
     made.entry, made.result, made.checkpoint = earlier.entry, earlier.result, earlier.checkpoint
     made.doubt, made.cut_off = earlier.doubt, earlier.cut_off
+    made.patched = earlier.patched or (
+        earlier.base != made.base and run.history.state_at(earlier.base) != run.history.state
+    )
     run.remembered[made.id] = made
     run.unknown.pop(run.slot(made.base, made.step, made.name, made.part), None)
     if made.entry is not None and made.child:
@@ -93,8 +97,7 @@ def fail(run: Run, execution: Execution, event: ev.AttemptFailed) -> None:
     elif execution.doubt:
         slot = run.slot(execution.base, execution.step, execution.name, execution.part)
         run.unknown[slot] = execution.id
-        pivot = run.is_current(execution) and run.step.pivot
-        if execution.entry is None and (execution.guarded or execution.cut_off or pivot):
+        if execution.entry is None and execution.is_listed_in_doubt:
             _enter_doubt(run, execution, event.error)
     if execution.entry is not None and not _may_count(run, execution):
         strand(run, execution.entry)
@@ -136,8 +139,8 @@ def enter(run: Run, execution: Execution, **changes: Any) -> int:
     return execution.entry
 
 
-def record_result(run: Run, execution: Execution, result: bytes, **changes: Any) -> int | None:
-    """Enter a result, so that the ledger holds each execution once. Returns its place."""
+def record_result(run: Run, execution: Execution, result: bytes, **changes: Any) -> None:
+    """Enter a result, so that the ledger holds each execution once."""
     if execution.entry is not None:
         earlier = run.ledger.entries[execution.entry]
         differs = execution.result is not None and execution.result != result
@@ -146,14 +149,17 @@ def record_result(run: Run, execution: Execution, result: bytes, **changes: Any)
             kept = execution.entry
             enter(run, execution, **{"result": result, **changes, **second})
             execution.entry = kept
-            return None
+            return
         if earlier.certain and not differs and changes.get("late"):
-            return None
+            return
         if earlier.fate == "resolved":
             changes |= {"fate": "unresolved", "undo": None, "note": "it reported once resolved"}
         run.ledger.amend(execution.entry, **(second if differs else {"fate": "superseded"}))
+        if execution.patched and earlier.fate == "superseded" and not earlier.certain:
+            note = "an earlier attempt under its key had another input, and may be what stands"
+            enter(run, execution, undo=None, late=True, owed=False, fate="unresolved", note=note)
     execution.result = result
-    return enter(run, execution, **{"result": result, **changes})
+    enter(run, execution, **{"result": result, **changes})
 
 
 def end(run: Run, execution: Execution) -> None:
@@ -174,9 +180,11 @@ def late_result(run: Run, event: ev.LateResultRecorded) -> None:
         return
     if event.awaited:
         end(run, execution)
-    place = record_result(run, execution, event.result.encode(), late=True, saved=event.saved)
-    if place is not None and not _may_count(run, execution):
-        strand(run, place)
+    record_result(run, execution, event.result.encode(), late=True, saved=event.saved)
+    assert execution.entry is not None
+    if not _may_count(run, execution):
+        strand(run, execution.entry)
+    run.pivots += execution.pivot and execution.role == "step" and run.is_current(execution)
 
 
 def _may_count(run: Run, execution: Execution) -> bool:

@@ -62,6 +62,14 @@ class Execution(Struct, gc=False):
     """An attempt's result was never recorded, and may yet arrive."""
     doomed: bool = False
     """An unwinding has reached it: whatever it produces is to be undone."""
+    pivot: bool = False
+    patched: bool = False
+    """It has been sent with two inputs under its one key."""
+
+    @property
+    def is_listed_in_doubt(self) -> bool:
+        """A step with no undo that merely raises is taken to have failed."""
+        return self.guarded or self.cut_off or self.pivot
 
 
 class Visit(Struct, gc=False):
@@ -223,6 +231,11 @@ class Run(Struct):
         if self.step.child:
             return tuple(e.child for e in self.executions.values() if e.child)
         return self.visit.targets
+
+    def failed_children(self) -> list[Execution]:
+        """Those that the current step has failed on."""
+        numbers = self.visit.failed.values() if self.visit else ()
+        return [e for number in numbers if (e := self.remembered.get(number)) and e.child]
 
     def watched(self) -> list[str]:
         """All the runs whose settling may give this one something to do."""

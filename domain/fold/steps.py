@@ -35,7 +35,8 @@ def part_completed(run: Run, event: ev.PartCompleted) -> None:
         result = pack({key: run.history.state[key] for key in event.kept} | unpack(result)).encode()
     lost = visit.is_won
     execution.doomed |= lost
-    place = executions.record_result(run, execution, reported, saved=event.saved, abandoned=lost)
+    executions.record_result(run, execution, reported, saved=event.saved, abandoned=lost)
+    place = execution.entry
     assert place is not None
     own = pack(run.history.state | unpack(result)).encode() if event.whole else result
     run.ledger.entries[place].result = own

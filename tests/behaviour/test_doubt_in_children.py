@@ -56,3 +56,25 @@ def test_a_retry_starts_no_new_child_while_the_unwound_one_is_in_doubt(memory, p
     memory.retry_workflow(root)
     memory.run_until_idle()
     assert memory.workflow_status(root).status == "completed"
+
+
+def test_nor_while_the_old_childs_undo_is_blocked(memory, calls):
+    calls.errors["undo_charge"] = OSError("the gateway is down")
+    child = calls.saga("charge", called="payment").then(calls.failing("ship"))
+    root = worked_on(memory, Workflow("root").run_workflow(child.compensate_on_failure()))
+    with pytest.raises(CommandRefused, match="could then happen twice"):
+        memory.retry_workflow(root)
+
+
+def test_children_in_doubt_are_rewound_one_by_one_and_keep_their_keys(memory, payment, calls):
+    each = Workflow("root").for_each("items", payment.compensate_on_failure())
+    root = memory.dispatch(each, {"items": [1, 2]})
+    memory.run_until_idle()
+    calls.errors.clear()
+    first, second = memory.list_workflows(parent=root)
+    memory.rewind_workflow(first.workflow_id, "start")
+    assert memory.workflow_status(root).status == "failed"
+    memory.rewind_workflow(second.workflow_id, "start")
+    memory.run_until_idle()
+    assert memory.workflow_status(root).status == "completed"
+    assert len(set(calls.keys("charge"))) == 2

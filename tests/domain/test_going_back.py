@@ -96,26 +96,57 @@ def test_a_late_result_keeps_its_key_for_a_retry_but_not_for_a_rewind():
 
 
 @pytest.mark.parametrize("name", ["charge", "each:0"])
-def test_work_in_doubt_is_not_sent_again_under_its_key_with_a_patched_input(name):
-    bench = Bench(
-        undoable(name) if name == "charge" else each(compensate_item=noop), {"items": [1]}
-    )
+def test_work_in_doubt_keeps_its_key_through_a_patch_and_stays_unresolved(name):
+    workflow = undoable(name) if name == "charge" else each(compensate_item=noop)
+    bench = Bench(workflow, {"items": [1]})
     bench.lose_reply(name)
+    first, rerun = bench.rewind(patch={"cents": 2}).keys(name)
+    assert first == rerun
+    [doubt] = bench.finish(name).status.unresolved
+    assert "had another input" in doubt.note and not doubt.has_undo
+    assert [effect.fate for effect in bench.resolve(doubt).effects] == ["resolved", "standing"]
+    assert len(bench.status.pending_compensations) == 1
+
+
+def test_a_step_with_no_undo_keeps_its_key_through_a_patch():
+    bench = Bench(plain("send"))
+    bench.lose_reply("send")
+    first, rerun = bench.rewind(patch={"to": "x"}).keys("send")
+    assert first == rerun and bench.finish("send").status.unresolved == []
+
+
+def test_an_item_in_doubt_needs_a_decision_and_a_new_key_if_a_patch_changes_the_list():
+    bench = Bench(each(compensate_item=noop), {"items": ["a"]})
+    bench.lose_reply("each:0")
     with pytest.raises(DecisionRequired):
-        bench.rewind(patch={"cents": 2})
-    first, rerun = bench.rewind(patch={"cents": 2}, compensate=False).keys(name)
+        bench.rewind(patch={"items": ["b"]})
+    first, rerun = bench.rewind(patch={"items": ["b"]}, compensate=False).keys("each:0")
     assert first != rerun
-    assert [effect.key for effect in bench.finish(name).status.unresolved] == [bench.run.key(first)]
 
 
-def test_work_in_doubt_on_a_patched_state_keeps_its_key_through_the_same_patch():
+@pytest.mark.parametrize(
+    ("steps", "stake"),
+    [(("charge", "ship"), []), (("tax", "charge"), ["charge"]), (("pay",), ["charge"])],
+    ids=["in place", "moved", "renamed"],
+)
+def test_a_step_in_doubt_is_at_stake_if_an_upgrade_would_give_it_a_new_key(steps, stake):
     bench = Bench(undoable("charge"))
-    bench.refuse("charge")
-    bench.rewind(patch={"cents": 2}).lose_reply("charge")
-    with pytest.raises(DecisionRequired):
-        bench.rewind()
-    *_, doubted, rerun = bench.rewind(patch={"cents": 2}).keys("charge")
-    assert doubted == rerun
+    bench.lose_reply("charge")
+    upgrade = rewind.Rewind(0, upgrade=undoable(*steps).definition.plan)
+    assert [effect.name for effect in rewind.at_stake(bench.run, upgrade)] == stake
+
+
+def test_a_pivot_in_doubt_is_listed_when_a_rewind_drops_it_between_attempts():
+    bench = Bench(plain("look").then(noop, name="ship", pivot=True)).finish("look")
+    bench.report("ship", error="no reply")
+    assert [effect.step for effect in bench.rewind().status.unresolved] == ["ship"]
+
+
+def test_a_pivots_late_result_passes_it():
+    bench = Bench(plain("ship", pivot=True, timeout=5, max_attempts=1)).wait(5)
+    bench.report("ship")
+    with pytest.raises(CommandRefused, match="point of no return"):
+        bench.cancel()
 
 
 def test_a_forced_rewind_is_recorded_as_forced():

@@ -187,3 +187,10 @@ def test_an_item_that_was_given_up_is_undone_when_it_finishes_after_all():
     bench.finish("each:1", "each/undo_item", "each/undo_item", "hold/undo")
     assert bench.status.compensation == "done"
     assert {fate for _, fate in fates(bench)} == {"undone"}
+
+
+def test_a_late_result_that_a_retry_repeats_is_unresolved_once_its_group_is_abandoned():
+    bench = items(1, group_undo=True, timeout=5, max_attempts=2, backoff=1).wait(5)
+    bench.report("each:0", "done")
+    bench.wait(1).rewind(compensate=True).report("each:0", "done")
+    assert [(e.fate, e.result) for e in bench.effects] == [("unresolved", "done")]

@@ -171,6 +171,7 @@ def _unfit(state):
 SHIPPING = Workflow("shipping").then(lambda state: {"label": "x" * 300}, name="label")
 SPOILED_PIVOTS = {
     "step": lambda flow: flow.then(_unfit, pivot=True),
+    "branch": lambda flow: flow.parallel([_unfit], pivot=True),
     "group": lambda flow: flow.for_each("items", lambda s, i: i, "out", reducer=set, pivot=True),
     "child": lambda flow: flow.run_workflow(SHIPPING, pivot=True).budget(max_state_bytes=200),
 }
@@ -206,3 +207,22 @@ def test_a_handler_can_spend_a_decimal(engine):
     workflow_id = engine.dispatch(Workflow("w").then(lambda _: context().spend(Decimal("0.25"))))
     engine.run_until_idle()
     assert engine.workflow_status(workflow_id).cost == 0.25
+
+
+def test_a_grandchilds_pivot_holds_for_the_root_when_the_run_between_them_fails(engine, world):
+    parcel = Workflow("parcel").then(world.step("ship"), pivot=True).wait_for_signal("delivered")
+    between = Workflow("between").run_workflow(parcel).must_complete_within(hours=1)
+    root = world.then(Workflow("root"), "charge").run_workflow(between).compensate_on_failure()
+    workflow_id = engine.dispatch(root)
+    engine.run_until_idle()
+    engine.clock.advance(hours=2)
+    engine.run_until_idle()
+    assert (engine.workflow_status(workflow_id).status, world.undone) == ("failed", [])
+
+
+def test_a_child_that_is_a_pivot_is_under_way_while_it_runs(engine):
+    child = Workflow("child").wait_for_signal("delivered")
+    workflow_id = engine.dispatch(Workflow("w").run_workflow(child, pivot=True))
+    engine.run_until_idle()
+    with pytest.raises(CommandRefused, match="point of no return"):
+        engine.cancel_workflow(workflow_id)
