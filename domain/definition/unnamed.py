@@ -38,10 +38,10 @@ def place_now(stored: Plan, current: Plan, handler: str) -> str | None:
     old, new = stored.fingerprint_of, current.fingerprint_of
     if handler not in old or new.get(handler) == old[handler]:
         return handler
-    same_steps = stored.indexes == current.indexes
-    if same_steps and sorted(old.values()) != sorted(new.values()):
-        return handler  # It was fixed where it stood.
-    moved = [name for name, fingerprint in new.items() if fingerprint == old[handler]]
-    if moved:
-        return moved[0] if len(moved) == 1 else None
-    return None if new.get(handler) in old.values() else handler
+    arrived = {fingerprint for name, fingerprint in new.items() if old.get(name) != fingerprint}
+    if old[handler] in arrived:
+        places = [name for name, fingerprint in new.items() if fingerprint == old[handler]]
+        return places[0] if len(places) == 1 else None
+    # Its code is new. That is a fix where it stood, unless others show that steps have moved.
+    others_moved = any(new.get(name) != code and code in arrived for name, code in old.items())
+    return None if others_moved else handler

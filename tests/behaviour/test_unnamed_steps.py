@@ -53,6 +53,12 @@ def test_a_lambda_that_was_both_moved_and_changed_fails_its_step(finish):
     assert "name=" in status.error_message
 
 
+def test_a_lambda_that_moves_into_the_place_of_another_does_not_run_twice(finish):
+    _, status = finish(of(A, B), of(NEW, A))
+    assert (status.status, status.state) == ("failed", {"ran": "a"})
+    assert finish(of(A, B), of(B, NEW))[1].state == {"ran": ""}
+
+
 def test_an_undo_follows_its_lambda(finish):
     undone = []
 
