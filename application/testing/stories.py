@@ -51,7 +51,8 @@ class Given:
         return made
 
     def then(self, *expected: str | Event) -> WorkflowStatus:
-        """Exactly these events followed: names, or events whose given fields have to match."""
+        """Exactly these events followed: names, or events. In those, a field that is at its
+        default matches anything, unless it is a flag."""
         __tracebackhide__ = True
         events, status, refusal = self._play()
         if refusal:
@@ -113,5 +114,6 @@ def _happen(simulation: Simulation, run_id: str, happening: Happening) -> None:
 def _matches(expected: str | Event, event: Event) -> bool:
     if isinstance(expected, str):
         return expected == event.NAME
-    fields = expected.fields().items()
+    flags = {name: False for name, default in expected.DEFAULTS.items() if default is False}
+    fields = (flags | expected.fields()).items()
     return type(expected) is type(event) and all(getattr(event, k) == v for k, v in fields)

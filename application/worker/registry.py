@@ -63,20 +63,23 @@ class Registry:
         binding = self.find(plan.name, plan.version, handler)
         if binding is None:
             raise StateError(f"{plan.name!r} has no handler {handler!r} here")
-        return self._after_moves(plan, handler) if plan.fingerprints else binding
+        if not plan.fingerprints:
+            return binding
+        return self.after_moves(plan, handler) or Binding(partial(_refuse_to_guess, handler))
 
-    def _after_moves(self, plan: Plan, handler: str) -> Binding:
+    def after_moves(self, plan: Plan, handler: str) -> Binding | None:
+        """For a handler that `find` has found. None if it cannot be told from its neighbours."""
         own = self._versions[plan.name].get(plan.version)
         if own and own.plan.text == plan.text:
             return own.bindings[handler]
-        candidates = [own] if own and handler in own.bindings else self._newest_first(plan.name)
-        definition = next(each for each in candidates if handler in each.bindings)
+        definition = self.source_of(plan, handler)
         place = place_now(plan, definition.plan, handler)
-        return (
-            Binding(partial(_refuse_to_guess, handler))
-            if place is None
-            else definition.bindings[place]
-        )
+        return None if place is None else definition.bindings[place]
+
+    def source_of(self, plan: Plan, handler: str) -> Definition:
+        own = self._versions[plan.name].get(plan.version)
+        candidates = [own] if own and handler in own.bindings else self._newest_first(plan.name)
+        return next(each for each in candidates if handler in each.bindings)
 
     def model(self, plan: Plan) -> models.Model | None:
         binding = self.find(plan.name, plan.version, MODEL) if plan.has_model else None

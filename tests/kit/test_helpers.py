@@ -156,3 +156,39 @@ def test_a_changed_model_or_arity_is_caught(sagafold_engine):
     new = Workflow("w", New).for_each("items", lambda state, item: None, name="ship")
     with pytest.raises(AssertionError, match=r"is called with \(state\).*\n.*country"):
         check_histories([export], [new])
+
+
+def test_a_model_that_an_undos_snapshot_does_not_fit_or_that_is_new_is_caught(sagafold_engine):
+    class Old(BaseModel, extra="allow"):
+        pass
+
+    class New(Old):
+        label: str
+
+    def order(model):
+        flow = Workflow("w", model).then(lambda state: None, name="charge").compensate_with(print)
+        return flow.then(lambda state: {"label": "x"}, name="ship")
+
+    for before, complaint in ((Old, "label: Field required"), (None, "now has a model")):
+        run = sagafold_engine.dispatch(order(before))
+        sagafold_engine.run_until_idle()
+        export = sagafold_engine.export_workflow(run)
+        check_histories([export], [order(before)])
+        with pytest.raises(AssertionError, match=complaint):
+            check_histories([export], [order(New)])
+
+
+def test_a_lambda_that_can_no_longer_be_told_from_the_others_is_caught(sagafold_engine):
+    first, second, new = lambda s: {"a": 1}, lambda s: {"b": 1}, lambda s: {"c": 1}
+    run = sagafold_engine.dispatch(Workflow("w").then(first).then(second))
+    with pytest.raises(AssertionError, match="'step_1' cannot be told"):
+        check_histories(
+            [sagafold_engine.export_workflow(run)], [Workflow("w").then(new).then(first)]
+        )
+
+
+def test_a_flag_that_is_expected_to_be_off_has_to_be_off():
+    rewound = given(saga("user"), {}).when("rewind_workflow", "start", compensate=True)
+    rewound.then(events.WorkflowRewound(step=-1, mark=0, compensate=True))
+    with pytest.raises(AssertionError, match="but the events were"):
+        rewound.then(events.WorkflowRewound(step=-1, mark=0, compensate=False))
