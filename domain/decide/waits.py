@@ -49,7 +49,7 @@ def _moment(run: Run, key: str) -> int:
         return min(to_micros(moment), _FARTHEST)
     except (TypeError, ValueError):
         raise StateError(
-            f"state[{key!r}] must be a datetime with a time zone, not {value!r:.80}"
+            f"state[{key!r}] must be a datetime with a time zone, not this {type(value).__name__}"
         ) from None
 
 
@@ -61,7 +61,8 @@ def _targets(run: Run, key: str) -> tuple[str, ...]:
     try:
         return tuple(dict.fromkeys(str(UUID(str(target))) for target in listed))
     except ValueError:
-        raise StateError(f"state[{key!r}] must hold workflow ids, not {value!r:.80}") from None
+        message = f"state[{key!r}] must hold workflow ids, not this {type(value).__name__}"
+        raise StateError(message) from None
 
 
 def end_wait(saga: WorkflowAggregate, scene: Scene, crew: Crew) -> None:

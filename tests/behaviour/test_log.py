@@ -111,3 +111,12 @@ def test_a_pruned_run_keeps_its_dispatch_key_and_cannot_be_rewound(engine, calls
     for go_back in (engine.rewind_workflow, engine.fork_workflow, engine.workflow_state_at):
         with pytest.raises(SnapshotNotFound, match="pruned"):
             go_back(run, "start")
+
+
+@pytest.mark.parametrize(
+    "workflow", [Workflow("w").delay(until="card"), Workflow("w").wait_for_workflow("card")]
+)
+def test_a_value_that_a_wait_cannot_use_is_not_logged(memory, caplog, workflow):
+    memory.dispatch(workflow, {"card": "4242-secret"})
+    memory.run_until_idle()
+    assert "state['card']" in caplog.text and "secret" not in caplog.text
