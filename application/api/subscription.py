@@ -11,7 +11,7 @@ from sagafold.infrastructure.store import Store
 from sagafold.projections.log import LogEntry
 
 _PAGE = 500
-_POLL_SECONDS = 0.05
+POLL_SECONDS = 0.05
 
 
 def read_log(store: Store, after: int, limit: int) -> list[LogEntry]:
@@ -56,15 +56,15 @@ class Subscription:
         return self
 
     def __next__(self) -> LogEntry:
-        if not self._wait():
+        if not self._wait(self._follow):
             raise StopIteration
         entry = self._ready.popleft()
         self.position = entry.position
         return entry
 
-    def take(self) -> list[LogEntry]:
-        """Wait as `next` does, and give all that has been read. Empty once it has ended."""
-        taken = list(self._ready) if self._wait() else []
+    def take(self, *, wait: bool = True) -> list[LogEntry]:
+        """All that has been read, after waiting as `next` does. Empty once it has ended."""
+        taken = list(self._ready) if self._wait(wait and self._follow) else []
         if taken:
             self._ready.clear()
             self.position = taken[-1].position
@@ -76,13 +76,13 @@ class Subscription:
     def __exit__(self, *exception: object) -> None:
         self.stop()
 
-    def _wait(self) -> bool:
+    def _wait(self, for_more: bool) -> bool:
         while not self._stopped.is_set():
             if self._ready or self._read():
                 return True
-            if not self._follow:
+            if not for_more:
                 break
-            self._stopped.wait(_POLL_SECONDS)
+            self._stopped.wait(POLL_SECONDS)
         return False
 
     def _read(self) -> bool:

@@ -197,3 +197,34 @@ def test_the_log_is_followed_with_async_for(open_engine):
         "step_completed",
         "workflow_completed",
     ]
+
+
+def test_idle_subscribers_hold_no_threads(url):
+    async def first_event(engine):
+        async for entry in engine.subscribe():
+            return entry.event.NAME
+
+    async def main():
+        async with await AsyncEngine.open(url) as engine, asyncio.timeout(60):
+            subscribers = [asyncio.create_task(first_event(engine)) for _ in range(40)]
+            await asyncio.sleep(0.1)
+            await engine.dispatch(Workflow("w").delay(1))
+            return set(await asyncio.gather(*subscribers))
+
+    assert asyncio.run(main()) == {"workflow_started"}
+
+
+def test_commands_that_wait_for_the_lock_hold_up_neither_reads_nor_the_hosts_threads(tmp_path):
+    async def main():
+        async with await AsyncEngine.open(f"sqlite:///{tmp_path}/s.db") as engine:
+            workflow = Workflow("w").delay(1)
+            other = sqlite3.connect(tmp_path / "s.db", isolation_level=None)
+            other.execute("BEGIN IMMEDIATE")
+            commands = [asyncio.create_task(engine.dispatch(workflow)) for _ in range(40)]
+            await asyncio.sleep(0.1)
+            assert len(await engine.list_workflows()) == await asyncio.to_thread(int) == 0
+            assert not any(command.done() for command in commands)
+            other.close()
+            await asyncio.gather(*commands)
+
+    asyncio.run(main())
