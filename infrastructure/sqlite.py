@@ -176,6 +176,11 @@ class SQLiteStore(Store):
             return StoreError(f"{self.description} is closed")
         if code == sqlite3.SQLITE_NOTADB:
             return StoreError(f"{self.description} is not a sagafold store")
+        if code == sqlite3.SQLITE_READONLY:
+            return StoreError(
+                f"{self.description} or its folder is read-only, and SQLite's write-ahead log "
+                "needs to write there even to read; work on a copy"
+            )
         if code in self._passing:
             return StoreUnavailable(f"{self.description} is unavailable: {error}")
         return StoreError(f"{self.description}: {error}")
