@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from concurrent.futures import Future
 from contextlib import suppress
+from contextvars import ContextVar
 from types import TracebackType
 from typing import Any, Self, TypeVar, Unpack
 from uuid import UUID
@@ -34,6 +35,8 @@ from sagafold.worker.lease import WorkerInfo, live_workers
 T = TypeVar("T")
 Input = Mapping[str, Any] | BaseModel | None
 _UNFINISHED = ["running", "waiting_for_signal", "waiting_for_workflows", "paused"]
+only_importing = ContextVar("sagafold_only_importing", default=False)
+"""Set while the command line loads an application, whose `start()` would run handlers there."""
 
 
 class Running(EngineCore):
@@ -73,6 +76,8 @@ class Running(EngineCore):
     def start(self) -> None:
         """Work in the background until `stop`."""
         self._require_open()
+        if only_importing.get():
+            return
         worker = self._worker
         with self._lock:
             if self._background is None:

@@ -44,6 +44,10 @@ def run(arguments: Sequence[str]) -> int:
         # Python flushes once more as it exits, and would report the pipe again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _PIPE_CLOSED
+    except SystemExit as stop:
+        if not isinstance(stop.__context__, BrokenPipeError):
+            raise
+        return _PIPE_CLOSED  # Rich has dealt with the pipe, and would exit with 1.
     except typer.TyperException as error:
         warn(f"error: {_usage_message(error)}")
         return _MISUSED

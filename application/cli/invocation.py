@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from importlib import import_module
 
+from sagafold.api.running import only_importing
 from sagafold.domain.errors import InvalidArgument, describe
 from sagafold.engine import Engine
 
@@ -83,11 +84,14 @@ def _imported(target: str) -> Engine:
         raise InvalidArgument(f"--app takes a module's name, without .py, not {target!r}")
     if (folder := os.getcwd()) not in sys.path:
         sys.path.insert(0, folder)
+    token = only_importing.set(True)
     try:
         engine = getattr(import_module(module_name), attribute)
     except Exception as error:
         cause = f"{describe(error)}{_place_in(module_name, error)}"
         raise InvalidArgument(f"cannot load --app {target}: {cause}") from error
+    finally:
+        only_importing.reset(token)
     if isinstance(engine, Engine):
         return engine
     from sagafold.aio import AsyncEngine  # asyncio is slow to import.

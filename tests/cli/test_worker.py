@@ -98,3 +98,18 @@ def test_an_application_may_offer_its_asyncio_engine(shop):
     run = shop.dispatch("order")
     shop.work("--app", "shop:awaitable")
     assert shop.status(run)["status"] == "completed"
+
+
+def test_only_the_worker_command_runs_handlers_of_a_module_that_starts_its_engine(shop, folder):
+    run = shop.dispatch("order", "--queue", "a")
+    with (folder / "shop.py").open("a") as module:
+        module.write("\nengine.start()\nimport time; time.sleep(0.3)\n")
+    assert shop.app("list").code == 0 and shop.world == []
+    shop.work("--queue", "a")
+    assert shop.status(run)["status"] == "completed"
+
+
+def test_help_into_a_closed_pipe_ends_like_any_other_output(spawn):
+    reader = spawn("--help")
+    reader.stdout.close()
+    assert (reader.wait(), reader.stderr.read()) == (141, "")
