@@ -13,8 +13,9 @@ from sagafold.domain.errors import (
 )
 from sagafold.domain.fold.run import Run
 from sagafold.testing.scripts import payload_for
-from sagafold.testing.simulation import CrashPoint, Simulation
+from sagafold.testing.simulation import Simulation
 from sagafold.testing.store import CommitFault
+from sagafold.testing.traps import CrashPoint
 from sagafold.testing.workers import Attempt
 
 ORDINARY = ("run", "run", "run", "run", "run_effect", "skip_time", "signal", "signal")

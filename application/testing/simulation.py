@@ -5,11 +5,10 @@ import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 from random import Random
-from typing import Any, Literal, Self, Unpack, get_args
+from typing import Any, Self, Unpack, get_args
 from uuid import UUID
 
 from sagafold.api.arguments import DispatchOptions
@@ -30,11 +29,11 @@ from sagafold.testing.leaks import leaks_of
 from sagafold.testing.loop import VirtualLoop
 from sagafold.testing.replacing import find_handlers
 from sagafold.testing.store import CommitFault, FaultyStore
+from sagafold.testing.traps import CrashPoint, Trap, spring
 from sagafold.testing.workers import Attempt, SimulatedWorker
 from sagafold.worker.logs import logger
 from sagafold.worker.worker import Runner, Worker
 
-CrashPoint = Literal["before_effect", "after_effect", "before_commit", "after_commit"]
 START = datetime(2040, 1, 1, tzinfo=UTC)
 LEASE_SECONDS = 0.01
 """Short, so that waiting one out passes none of a workflow's own timeouts."""
@@ -47,15 +46,6 @@ class _Clock(ManualClock):
     def set(self, micros: int) -> None:
         self._micros = micros
         self.advance()
-
-
-@dataclass
-class _Trap:
-    step: str
-    times: int | None
-    error: BaseException | None = None
-    after_effect: bool = False
-    crash: CrashPoint | None = None
 
 
 class Simulation:
@@ -106,7 +96,7 @@ class Simulation:
         self.random.seed(seed or 0)
         self.history: list[Attempt] = []
         """Every attempt that was executed, in that order."""
-        self._traps: list[_Trap] = []
+        self._traps: list[Trap] = []
         self._latest: dict[str, WorkflowAggregate] = {}
         self.workers = [self._new_worker() for _ in range(self._size)]
 
@@ -139,7 +129,7 @@ class Simulation:
         if not ready:
             return None
         attempt = ready[0] if self.seed is None else self.random.choice(ready)
-        trap = self._spring(attempt) or _Trap("", 0)
+        trap = spring(self._traps, attempt)
         self.play(attempt, trap.error, after_effect=trap.after_effect, crash=trap.crash)
         return attempt
 
@@ -203,13 +193,13 @@ class Simulation:
         as when a reply is lost, and the default is a `ConnectionError`. `times=None` is always.
         """
         default = ConnectionError if after_effect else PermanentError
-        self._set(_Trap(step, times, error or default(f"{step} was made to fail"), after_effect))
+        self._set(Trap(step, times, error or default(f"{step} was made to fail"), after_effect))
 
     def crash_at(self, step: str, when: CrashPoint = "after_effect", *, times: int = 1) -> None:
         """Have the worker that next runs `step` die at that point."""
         if when not in get_args(CrashPoint):
             raise InvalidArgument(f"when must be one of {get_args(CrashPoint)}, not {when!r}")
-        self._set(_Trap(step, times, crash=when))
+        self._set(Trap(step, times, crash=when))
 
     def crash(self, worker: SimulatedWorker | None = None, *, lapse: bool = True) -> None:
         """Kill a worker (the first, by default), start another in its place, and wait out the
@@ -380,17 +370,10 @@ class Simulation:
         if isinstance(attempt.error, KeyboardInterrupt):
             raise attempt.error
 
-    def _set(self, trap: _Trap) -> None:
+    def _set(self, trap: Trap) -> None:
         plans = [workflow.definition.plan for workflow in self._workflows]
         find_handlers(plans, re.sub(r"\[\d+]$", "", trap.step))
         self._traps.append(trap)
-
-    def _spring(self, attempt: Attempt) -> _Trap | None:
-        for trap in self._traps:
-            if trap.times != 0 and attempt.is_of(trap.step):
-                trap.times = trap.times and trap.times - 1
-                return trap
-        return None
 
     def _repeat(self, move: Callable[[], object]) -> None:
         for _ in range(10 * _MOST_TURNS):

@@ -15,7 +15,7 @@ from sagafold.infrastructure.queue import Queue, Survey
 from sagafold.infrastructure.runs import Runs
 from sagafold.infrastructure.transaction import Transaction
 from sagafold.infrastructure.writes import HostEvents
-from sagafold.projections.rows import Lane
+from sagafold.worker.claims import Claims, Patrons
 from sagafold.worker.crew import Crew
 from sagafold.worker.driver import Checkpoint, Driver, tell_jobs
 from sagafold.worker.job import Job
@@ -69,10 +69,8 @@ class Worker:
         self._inbox = self._driver.inbox
         self._idle_requests: deque[Future[None]] = deque()
         self._idle_waiters: list[Future[None]] = []
-        self._patrons: dict[Future[Any], str | None] = {}
-        """Those for whom it is working, each with its run, or None for all work."""
-        self._lanes: list[str] = []
-        """The lanes that it can serve, as last surveyed, and has not yet emptied."""
+        self._patrons: Patrons = {}
+        self._claims = Claims(runs, self._queue, self._driver, self._crew, settings, self._patrons)
         self._next_timer: int | None = None
         self._look = True
         self._reaping_soon = self._closing = False
@@ -179,7 +177,7 @@ class Worker:
     def begin(self, saga: WorkflowAggregate, *, insist: bool) -> bool:
         """Store a new run with its first step already started, if that jumps no queue or the
         caller insists. False if the caller must store it."""
-        if not insist and not (self.serves_all and self._serves_queue(saga.run.queue)):
+        if not insist and not self._claims.serves(saga.run.queue):
             return False
         if self.is_turning_here:
             return False
@@ -188,7 +186,7 @@ class Worker:
         try:
             if self.leaving:
                 return False
-            if not insist and (self._look or self._lanes or self._room(False) <= 0):
+            if not insist and (self._look or self._claims.lanes or self._claims.room(False) <= 0):
                 return False
             self._in_turn = threading.get_ident()
             if self._lease.keep():
@@ -276,14 +274,14 @@ class Worker:
             if self._look or (serving and (timer_due or driver.made_work)):
                 self._survey(now)
         driver.wake_timers(now)
-        if self._lanes and serving:
-            self._claim()
+        if self._claims.lanes and serving:
+            self._claims.claim()
         driver.drive()
         if driver.dirty or (driver.freed_slots and driver.hungry):
             return True
         if not self.is_serving:
             driver.made_work = False  # Whoever next asks for work has the queue looked at.
-        elif driver.made_work or (self._lanes and self._can_claim()):
+        elif driver.made_work or (self._claims.lanes and self._claims.can_claim()):
             return True
         # `run_until_idle` must not return as if all were done when work has only been left.
         work_left = self._patrons and (self.leaving or self._reaping_soon)
@@ -318,7 +316,7 @@ class Worker:
             self._crew.holds = survey.holds
             self._driver.dirty |= self._driver.drives
         self._next_timer = survey.next_timer
-        self._lanes = [text for text in survey.lanes if self._pool_for(text) is not None]
+        self._claims.see(survey.lanes)
         self._reconcile(survey)
 
     def _reconcile(self, survey: Survey) -> None:
@@ -341,58 +339,11 @@ class Worker:
                 driver.touch(run_id).owned = True
 
     @property
-    def serves_all(self) -> bool:
-        return None in list(self._patrons.values())
-
-    @property
     def awaits_work(self) -> bool:
         """It stays when there is nothing to do, so news of more is worth listening for."""
         leaving_when_idle = {*self._idle_requests.copy(), *self._idle_waiters}
         patrons = list(self._patrons.items())
         return any(run_id is None and p not in leaving_when_idle for p, run_id in patrons)
-
-    def _serves_queue(self, queue: str) -> bool:
-        return self.settings.queues is None or queue in self.settings.queues
-
-    def _roots(self) -> list[str]:
-        return [run_id for run_id in list(self._patrons.values()) if run_id]
-
-    def _pool_for(self, text: str) -> bool | None:
-        """True for the coroutines' slots, False for the threads', None if it is not our work."""
-        lane = Lane.read(text)
-        wanted = self._serves_queue(lane.queue) or self._roots()
-        return self._crew.serves(lane) if wanted else None
-
-    def _room(self, is_async: bool) -> int:
-        """Free slots, less one for each run held here that is about to want one."""
-        waiting = (self._driver.dirty | self._driver.hungry).values()
-        needy = sum(len(drive.jobs) <= len(drive.mail) for drive in waiting)
-        return self._crew.free(is_async) - needy
-
-    def _can_claim(self) -> bool:
-        pools = {self._pool_for(lane) for lane in self._lanes} - {None}
-        return any(self._room(bool(pool)) > 0 for pool in pools)
-
-    def _claim(self) -> None:
-        for pool in (False, True):
-            lanes = [lane for lane in self._lanes if self._pool_for(lane) is pool]
-            if lanes and (room := self._room(pool)) > 0:
-                taken = self._take(lanes, room)
-                if len(taken) < room:
-                    self._lanes = [lane for lane in self._lanes if lane not in lanes]
-                for run_id in taken:
-                    drive = self._driver.touch(run_id)
-                    drive.owned, drive.saga = True, None
-                for run_id, saga in self.runs.get_short(taken).items():
-                    self._driver.drives[run_id].saga = saga
-
-    def _take(self, lanes: list[str], room: int) -> dict[str, int]:
-        queue, worker, roots = self._queue, self.settings.worker_id, self._roots()
-        taken = queue.claim_under(worker, roots, lanes, room) if roots else {}
-        served = [lane for lane in lanes if self._serves_queue(Lane.read(lane).queue)]
-        if served and len(taken) < room and self.serves_all:
-            taken |= queue.claim(worker, served, room - len(taken))
-        return taken
 
     def _fault(self, run_id: str | None, error: Exception) -> None:
         waiting = [*list(self._patrons), *self._idle_waiters]
