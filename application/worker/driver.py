@@ -202,6 +202,7 @@ class Driver:
                 drive.wake_at = min(work.at, drive.wake_at or work.at)
                 pausing |= work.action is Action.RETRY and work.at <= now + SHORT_PAUSE
         crew = self._crew
+        pausing = pausing and not run.watched()  # Other runs wake only one that nobody holds.
         return bool(
             crew.launched
             or crew.short_of_room
