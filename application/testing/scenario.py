@@ -144,7 +144,7 @@ class Scenario:
         saga = self._all_runs()[0]
         if saga.unwound and point != END_POINT:
             return False
-        steps = tuple(dict.fromkeys(mark.step for _, mark in saga.history.path()))
+        steps = tuple([mark.step for _, mark in saga.history.path()])
         options = _commands(saga.plan.text, point, steps, not (saga.unwound or saga.pivots))
         self._outcome.options += options
         for fault in self._planned.get(point, ()):
@@ -167,9 +167,10 @@ class Scenario:
     # Handlers
 
     def _take_turn(self, ready: list[Attempt]) -> None:
-        if late := next((attempt for attempt in ready if attempt.report), None):
-            self._sim.deliver(late)
-            return
+        for late in ready:
+            if late.report:
+                self._sim.deliver(late)
+                return
         attempt = self._choose(ready)
         if attempt is None:
             return
@@ -190,10 +191,13 @@ class Scenario:
 
     def _choose(self, ready: list[Attempt]) -> Attempt | None:
         """The attempt that runs next. None if several have just run together."""
+        if len(ready) == 1:
+            self._point(ready[0], ready[0].workflow, ready[0].label)
+            return ready[0]
         new = [attempt for attempt in ready if attempt not in self._points]
         points = [self._point(attempt, attempt.workflow, attempt.label) for attempt in new]
         chosen = None
-        for attempt, point in zip(new, points, strict=True) if len(ready) > 1 else ():
+        for attempt, point in zip(new, points, strict=True):
             kinds = ["last"] if attempt is ready[0] else ["first", "last"]
             if attempt.job.binding.is_async and sum(a.job.binding.is_async for a in ready) > 1:
                 kinds.append("overlap")
@@ -352,7 +356,7 @@ class Scenario:
 
 @lru_cache(maxsize=1024)
 def _commands(plan: str, point: str, steps: tuple[int, ...], cancel: bool) -> tuple[Fault, ...]:
-    rewinds = [Fault("rewind", point, _target(read_plan(plan), step)) for step in steps]
+    rewinds = [Fault("rewind", point, _target(read_plan(plan), s)) for s in dict.fromkeys(steps)]
     return (*[Fault("cancel", point)] * cancel, *rewinds)
 
 

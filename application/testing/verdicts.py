@@ -178,9 +178,11 @@ def _choices(outcome: Outcome) -> list[tuple[str, ...]]:
     """Who won each quorum, and which waits timed out or were rejected, on the paths that count."""
     found: list[tuple[str, ...]] = []
     for run in outcome.runs:
-        plan, path = run.plan, [mark for _, mark in run.history.path()]
-        if run.parent and run.outcome == "cancelled":
+        plan = run.plan
+        has_choices = any(step.quorum or step.on_reject or step.on_timeout for step in plan.steps)
+        if not has_choices or (run.parent and run.outcome == "cancelled"):
             continue
+        path = [mark for _, mark in run.history.path()]
         for entry in run.ledger.entries:
             if entry.role == "item" and plan.steps[entry.step].quorum and not entry.abandoned:
                 found += [(plan.name, entry.name, str(entry.part))] * entry.certain

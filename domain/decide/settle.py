@@ -8,6 +8,8 @@ from sagafold.domain.decide import attempts, steps
 from sagafold.domain.decide.due import Action, due, is_released
 from sagafold.domain.decide.ports import Scene
 
+_unwinding_finished = ev.unchecked(ev.UnwindingFinished)
+
 
 def settle(saga: WorkflowAggregate, scene: Scene) -> None:
     run, version = saga.run, -1
@@ -83,7 +85,7 @@ def _watch_child_undo(saga: WorkflowAggregate, scene: Scene) -> None:
 
 
 def _finish_unwinding(saga: WorkflowAggregate, scene: Scene) -> None:
-    saga.emit(ev.UnwindingFinished(), scene.now)
+    saga.emit(_unwinding_finished(), scene.now)
 
 
 NEEDS_NO_WORKER: dict[Action, Callable[[WorkflowAggregate, Scene], None]] = {

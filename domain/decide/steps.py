@@ -13,6 +13,8 @@ from sagafold.domain.fold.run import WHOLE, Run
 from sagafold.domain.fold.steps import merged_results
 from sagafold.domain.state import changed
 
+_workflow_completed = ev.unchecked(ev.WorkflowCompleted)
+
 
 def enter(saga: WorkflowAggregate, scene: Scene, crew: Crew) -> None:
     run, now = saga.run, scene.now
@@ -100,7 +102,7 @@ def _passes_made(run: Run, end: int) -> int:
 
 
 def complete(saga: WorkflowAggregate, scene: Scene) -> None:
-    saga.emit(ev.WorkflowCompleted(), scene.now)
+    saga.emit(_workflow_completed(), scene.now)
 
 
 def pass_deadline(saga: WorkflowAggregate, scene: Scene, crew: Crew) -> None:
