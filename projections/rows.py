@@ -60,7 +60,7 @@ def standing_of(run: Run) -> Standing:
         plan.name,
         plan.version,
         len(plan.steps),
-        run.outcome or str(run.status),
+        run.status.value,
         run.phase,
         run.compensation,
         BUSY if _is_busy(run) else run.step_name,

@@ -167,3 +167,11 @@ def test_a_long_run_is_read_in_pages_and_gets_its_snapshot_back(engine, monkeypa
     assert engine.rebuild().events == before.version
     assert engine._store.snapshot(str(run)) and engine.verify().ok
     assert engine.workflow_status(run) == before
+
+
+def test_a_tombstone_with_a_damaged_outcome_is_reported(engine):
+    run = a.finished(engine, a.saga)
+    engine.erase(run)
+    [(version, _, state)] = engine._store.events(str(run))
+    a.change_event(engine, run, version, state=state.replace(b'"completed"', b'"complete"'))
+    assert a.found(engine.rebuild()) == [("unreadable", str(run), None)]
