@@ -56,7 +56,7 @@ class Subscription:
         return self
 
     def __next__(self) -> LogEntry:
-        if not self._wait(self._follow):
+        if not self._wait():
             raise StopIteration
         entry = self._ready.popleft()
         self.position = entry.position
@@ -64,7 +64,7 @@ class Subscription:
 
     def take(self, *, wait: bool = True) -> list[LogEntry]:
         """All that has been read, after waiting as `next` does. Empty once it has ended."""
-        taken = list(self._ready) if self._wait(wait and self._follow) else []
+        taken = list(self._ready) if self._wait(for_more=wait) else []
         if taken:
             self._ready.clear()
             self.position = taken[-1].position
@@ -76,11 +76,11 @@ class Subscription:
     def __exit__(self, *exception: object) -> None:
         self.stop()
 
-    def _wait(self, for_more: bool) -> bool:
+    def _wait(self, *, for_more: bool = True) -> bool:
         while not self._stopped.is_set():
             if self._ready or self._read():
                 return True
-            if not for_more:
+            if not (for_more and self._follow):
                 break
             self._stopped.wait(POLL_SECONDS)
         return False

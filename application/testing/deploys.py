@@ -9,6 +9,7 @@ from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.definition.builder import Workflow
 from sagafold.domain.definition.handlers import bind
 from sagafold.domain.definition.plan import Plan
+from sagafold.domain.definition.unnamed import place_now
 from sagafold.domain.errors import DefinitionError, InvalidArgument, StateError
 from sagafold.testing.replacing import calls_in, plans_in
 from sagafold.worker import models
@@ -61,15 +62,16 @@ def _problems(saga: WorkflowAggregate, registry: Registry) -> Iterator[str]:
 def _with_handler(
     plan: Plan, name: str, parameters: tuple[str, ...], registry: Registry
 ) -> Iterator[str]:
-    if registry.find(plan.name, plan.version, name) is None:
+    source = registry.source_of(plan.name, plan.version, name)
+    if source is None:
         yield f"{plan.name!r} has no handler {name!r} any more"
-    elif (binding := registry.after_moves(plan, name)) is None:
+    elif (place := place_now(plan, source.plan, name)) is None:
         yield f"the steps of {plan.name!r} have moved, and {name!r} cannot be told from the others"
-    elif registry.source_of(plan, name).plan.has_model and not plan.has_model:
+    elif source.plan.has_model and not plan.has_model:
         yield f"{plan.name!r} now has a model, but its handlers would get this run's plain state"
     elif parameters:
         try:
-            bind(binding.target, parameters, f"{name!r} of {plan.name!r}")
+            bind(source.bindings[place].target, parameters, f"{name!r} of {plan.name!r}")
         except DefinitionError as error:
             yield str(error)
 

@@ -48,38 +48,28 @@ class Registry:
     def _newest_first(self, name: str) -> list[Definition]:
         return sorted(self._versions.get(name, {}).values(), key=_version_order, reverse=True)
 
-    def find(self, name: str, version: str | None, handler: str) -> Binding | None:
-        """From the run's own version if that is here, and else from the newest that has it."""
+    def source_of(self, name: str, version: str | None, handler: str) -> Definition | None:
+        """The run's own version if that is here and has it, and else the newest that has it."""
         versions = self._versions.get(name)
         if versions is None:
             return None
         own = versions.get(version)
-        if own and (binding := own.bindings.get(handler)):
-            return binding
-        others = (definition.bindings.get(handler) for definition in self._newest_first(name))
-        return next(filter(None, others), None)
+        if own and handler in own.bindings:
+            return own
+        return next((each for each in self._newest_first(name) if handler in each.bindings), None)
+
+    def find(self, name: str, version: str | None, handler: str) -> Binding | None:
+        source = self.source_of(name, version, handler)
+        return source.bindings[handler] if source else None
 
     def binding(self, plan: Plan, handler: str) -> Binding:
-        binding = self.find(plan.name, plan.version, handler)
-        if binding is None:
+        source = self.source_of(plan.name, plan.version, handler)
+        if source is None:
             raise StateError(f"{plan.name!r} has no handler {handler!r} here")
-        if not plan.fingerprints:
-            return binding
-        return self.after_moves(plan, handler) or Binding(partial(_refuse_to_guess, handler))
-
-    def after_moves(self, plan: Plan, handler: str) -> Binding | None:
-        """For a handler that `find` has found. None if it cannot be told from its neighbours."""
-        own = self._versions[plan.name].get(plan.version)
-        if own and own.plan.text == plan.text:
-            return own.bindings[handler]
-        definition = self.source_of(plan, handler)
-        place = place_now(plan, definition.plan, handler)
-        return None if place is None else definition.bindings[place]
-
-    def source_of(self, plan: Plan, handler: str) -> Definition:
-        own = self._versions[plan.name].get(plan.version)
-        candidates = [own] if own and handler in own.bindings else self._newest_first(plan.name)
-        return next(each for each in candidates if handler in each.bindings)
+        place = place_now(plan, source.plan, handler)
+        if place is None:
+            return Binding(partial(_refuse_to_guess, handler))
+        return source.bindings[place]
 
     def model(self, plan: Plan) -> models.Model | None:
         binding = self.find(plan.name, plan.version, MODEL) if plan.has_model else None

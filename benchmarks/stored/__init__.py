@@ -39,8 +39,8 @@ def rebuild(url: str) -> tuple[int, float]:
 def measure(stores: Stores, runs: int, repeats: int) -> None:
     urls = {size: [stores.new(kind) for kind in KINDS] for size in (FIRST, runs)}
     with ThreadPoolExecutor() as threads:
-        list(threads.map(apart, repeat(seed), urls[FIRST], repeat(FIRST)))
-        list(threads.map(apart, repeat(seed), urls[runs], repeat(runs)))
+        for size in urls:
+            list(threads.map(apart, repeat(seed), urls[size], repeat(size)))
     medians = [compare(*pair, repeats) for pair in zip(*urls.values(), strict=True)]
     rows = (
         [name, *(f"{duration(a)}, {duration(b)}: {b / a:.1f}x" for a, b in pairs)]

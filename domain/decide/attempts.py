@@ -7,10 +7,11 @@ from sagafold.domain import events as ev
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.decide.due import Action, next_attempt
 from sagafold.domain.decide.ports import Crew, Scene
-from sagafold.domain.definition.plan import Call
+from sagafold.domain.definition.plan import Call, StepPlan
 from sagafold.domain.fold.ledger import Role
 from sagafold.domain.fold.run import WHOLE, Execution, Run
 from sagafold.domain.moments import after
+from sagafold.domain.state import State
 
 MAX_CONFLICTS = 20
 _LOSSES_BEFORE_RUNNING_ALONE = 3
@@ -48,14 +49,19 @@ def _inherited_key(run: Run, part: int, name: str) -> int | None:
         return None
     earlier = run.remembered[number]
     if (key := earlier.items_key) and earlier.base != history.head:
-        items = history.state_at(earlier.base)[key]
-        if items != history.state.get(run.step.items_key or ""):
-            return None  # A patch changed the list, so this may be another item.
+        before = history.state_at(earlier.base)
+        if not has_same_items(before[key], run.step, history.state):
+            return None
     if earlier.entry is None:
         return number
     entry = run.ledger.entries[earlier.entry]
     retried = run.is_current(earlier)
     return number if entry.is_open and (retried or not entry.certain) else None
+
+
+def has_same_items(items: bytes, step: StepPlan, state: State) -> bool:
+    """Once a patch has changed the list, an item's place may hold another item."""
+    return items == state.get(step.items_key or "")
 
 
 def is_suspect(execution: Execution) -> bool:

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from sagafold.domain import events as ev
 from sagafold.domain.aggregate import WorkflowAggregate
+from sagafold.domain.decide.attempts import has_same_items
 from sagafold.domain.decide.commands import require_history
 from sagafold.domain.decide.endings import is_past_pivot
 from sagafold.domain.decide.family import require_steerable, revive_parents
@@ -135,7 +136,7 @@ def _rerun_keeps_key(run: Run, rewind: Rewind) -> Callable[[Entry | Execution], 
         if history.marks[work.base].anchor != target or work.step >= min(len(old), len(new)):
             return False
         step, key = new[work.step], work.items_key
-        same_list = key is None or state_at(work.base)[key] == restored.get(step.items_key or "")
+        same_list = key is None or has_same_items(state_at(work.base)[key], step, restored)
         return same_list and _shape(step) == _shape(old[work.step])
 
     return keeps_key

@@ -118,7 +118,7 @@ def _first_fit(
 def require_fit(run: Run, code: Code, name: str, payload: bytes) -> None:
     """A payload that the state cannot take is its sender's mistake, and must not fail the run.
     One of several that are all needed can only be judged with the others."""
-    if run.visit and run.visit.need == 1 and name in run.step.signals and not run.step.approval:
+    if run.visit and run.visit.need == 1 and not run.step.approval:
         _changes(run, code, {name: payload})
 
 

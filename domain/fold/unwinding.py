@@ -50,8 +50,16 @@ def undo_completed(run: Run, event: ev.Compensated | ev.HookCompleted) -> None:
     if type(event) is ev.Compensated and event.partly:
         entry = run.ledger.entries[event.entry]
         note = f"its child {entry.child} has unresolved effects"
-        rest = replace(entry, child=None, left_by=entry.child, owed=False, late=True)
-        run.ledger.enter(replace(rest, fate="unresolved", note=note))
+        doubt = replace(
+            entry,
+            fate="unresolved",
+            note=note,
+            child=None,
+            left_by=entry.child,
+            owed=False,
+            late=True,
+        )
+        run.ledger.enter(doubt)
 
 
 def attempt_failed(run: Run, event: ev.AttemptFailed) -> None:

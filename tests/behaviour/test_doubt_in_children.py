@@ -3,18 +3,13 @@
 import pytest
 
 from sagafold import CommandRefused, DecisionRequired, Workflow
+from tests.support.runs import worked_on
 
 
 @pytest.fixture
 def payment(calls):
     calls.errors["charge"] = TimeoutError("the reply was lost")
     return calls.saga("charge", called="payment")
-
-
-def worked_on(engine, workflow):
-    workflow_id = engine.dispatch(workflow)
-    engine.run_until_idle()
-    return workflow_id
 
 
 def resolve_in(engine, workflow_id):
@@ -58,7 +53,7 @@ def test_a_retry_starts_no_new_child_while_the_unwound_one_is_in_doubt(memory, p
     assert memory.workflow_status(root).status == "completed"
 
 
-def test_nor_while_the_old_childs_undo_is_blocked(memory, calls):
+def test_a_retry_starts_no_new_child_while_the_old_childs_undo_is_blocked(memory, calls):
     calls.errors["undo_charge"] = OSError("the gateway is down")
     child = calls.saga("charge", called="payment").then(calls.failing("ship"))
     root = worked_on(memory, Workflow("root").run_workflow(child.compensate_on_failure()))
@@ -68,8 +63,7 @@ def test_nor_while_the_old_childs_undo_is_blocked(memory, calls):
 
 def test_children_in_doubt_are_rewound_one_by_one_and_keep_their_keys(memory, payment, calls):
     each = Workflow("root").for_each("items", payment.compensate_on_failure())
-    root = memory.dispatch(each, {"items": [1, 2]})
-    memory.run_until_idle()
+    root = worked_on(memory, each, {"items": [1, 2]})
     calls.errors.clear()
     first, second = memory.list_workflows(parent=root)
     memory.rewind_workflow(first.workflow_id, "start")

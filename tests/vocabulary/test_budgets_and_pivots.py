@@ -180,8 +180,7 @@ SPOILED_PIVOTS = {
 @pytest.mark.parametrize("kind", SPOILED_PIVOTS)
 def test_a_pivot_whose_result_is_refused_has_still_been_passed(engine, world, kind):
     flow = SPOILED_PIVOTS[kind](world.then(Workflow("w").compensate_on_failure(), "charge"))
-    workflow_id = engine.dispatch(flow, {"items": [1]})
-    engine.run_until_idle()
+    workflow_id = worked_on(engine, flow, {"items": [1]})
     assert (engine.workflow_status(workflow_id).status, world.undone) == ("failed", [])
     with pytest.raises(CommandRefused, match="point of no return"):
         engine.cancel_workflow(workflow_id)
@@ -191,8 +190,7 @@ def test_a_pivot_that_ends_in_doubt_is_unresolved_even_without_an_undo(engine):
     def ship(state):
         raise TimeoutError("no reply")
 
-    workflow_id = engine.dispatch(Workflow("w").then(ship, pivot=True, max_attempts=1))
-    engine.run_until_idle()
+    workflow_id = worked_on(engine, Workflow("w").then(ship, pivot=True, max_attempts=1))
     assert [effect.step for effect in engine.workflow_status(workflow_id).unresolved] == ["ship"]
 
 
@@ -204,8 +202,7 @@ def test_children_with_a_pivot_cannot_race(engine):
 
 
 def test_a_handler_can_spend_a_decimal(engine):
-    workflow_id = engine.dispatch(Workflow("w").then(lambda _: context().spend(Decimal("0.25"))))
-    engine.run_until_idle()
+    workflow_id = worked_on(engine, Workflow("w").then(lambda _: context().spend(Decimal("0.25"))))
     assert engine.workflow_status(workflow_id).cost == 0.25
 
 
@@ -213,8 +210,7 @@ def test_a_grandchilds_pivot_holds_for_the_root_when_the_run_between_them_fails(
     parcel = Workflow("parcel").then(world.step("ship"), pivot=True).wait_for_signal("delivered")
     between = Workflow("between").run_workflow(parcel).must_complete_within(hours=1)
     root = world.then(Workflow("root"), "charge").run_workflow(between).compensate_on_failure()
-    workflow_id = engine.dispatch(root)
-    engine.run_until_idle()
+    workflow_id = worked_on(engine, root)
     engine.clock.advance(hours=2)
     engine.run_until_idle()
     assert (engine.workflow_status(workflow_id).status, world.undone) == ("failed", [])
@@ -222,7 +218,6 @@ def test_a_grandchilds_pivot_holds_for_the_root_when_the_run_between_them_fails(
 
 def test_a_child_that_is_a_pivot_is_under_way_while_it_runs(engine):
     child = Workflow("child").wait_for_signal("delivered")
-    workflow_id = engine.dispatch(Workflow("w").run_workflow(child, pivot=True))
-    engine.run_until_idle()
+    workflow_id = worked_on(engine, Workflow("w").run_workflow(child, pivot=True))
     with pytest.raises(CommandRefused, match="point of no return"):
         engine.cancel_workflow(workflow_id)
