@@ -8,6 +8,7 @@ from uuid import UUID
 
 from pydantic import BaseModel
 
+from sagafold import models
 from sagafold.api.input_digests import digests_of
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.decide.signals import next_reader
@@ -25,7 +26,7 @@ from sagafold.domain.tags import Tags, check_new_tags, encode_tags
 from sagafold.functions.forms import write_by_type
 from sagafold.functions.workflows import WorkflowCall
 from sagafold.infrastructure.clock import aware_micros
-from sagafold.worker import models, payloads, tracing
+from sagafold.worker import payloads, tracing
 from sagafold.worker.registry import Registry
 
 WorkflowId = UUID | str

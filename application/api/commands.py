@@ -8,6 +8,7 @@ from uuid import UUID, uuid5
 from msgspec import structs
 from pydantic import BaseModel, Field, PrivateAttr, SkipValidation
 
+from sagafold import models
 from sagafold.api.arguments import encode_payload
 from sagafold.api.command import (
     Choice,
@@ -36,7 +37,6 @@ from sagafold.domain.run import Run, Status
 from sagafold.domain.state import State, changed
 from sagafold.functions.forms import write_by_type
 from sagafold.projections.rewind_plan import plan_of
-from sagafold.worker import models
 from sagafold.worker.registry import Registry
 
 __all__ = [

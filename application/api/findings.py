@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from sagafold import models
 from sagafold.domain.decide.resolving import Finding
 from sagafold.domain.definition.plan import RESULT, Task
 from sagafold.domain.definition.restart import Restart
@@ -12,7 +13,6 @@ from sagafold.domain.fold.sites import merged_keys
 from sagafold.domain.run import Run
 from sagafold.domain.state import NEXT_STEP, RESTART, encode_state, pack, written
 from sagafold.functions.forms import write_by_type
-from sagafold.worker import models
 from sagafold.worker.registry import Registry
 
 

@@ -10,11 +10,12 @@ from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
+from sagafold import models
 from sagafold.domain import values
 from sagafold.domain.errors import CodeMismatch, DefinitionError, StateError, describe
 from sagafold.domain.state import Limits, as_value, encode_state
 from sagafold.functions import new_defaults
-from sagafold.worker import models, stored_forms
+from sagafold.models import schemas
 
 _PLAIN = (int, str, bool, float, type(None))
 _FIELD = "value"
@@ -27,7 +28,7 @@ class Form:
     def __init__(self, annotation: Any) -> None:
         self._annotation = annotation
         self._is_simple = annotation is Any or annotation in _PLAIN
-        self._is_of_json = stored_forms.is_of_json(annotation)
+        self._is_of_json = schemas.is_of_json(annotation)
 
     @cached_property
     def _model(self) -> models.Model:

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from sagafold.worker.stored_forms import fields_with
+from sagafold.models.schemas import fields_with
 
 _CONSTANT = (None, dataclasses.MISSING, list, dict, set, frozenset, tuple)
 

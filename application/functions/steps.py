@@ -34,6 +34,7 @@ from sagafold.domain.definition.limit import KeyArguments
 from sagafold.domain.definition.options import Attempts, CallOptions, call_options_in, check_options
 from sagafold.domain.definition.plan import RESULT, Task
 from sagafold.domain.definition.policies import Bindings, refuse_undo_of_pure
+from sagafold.domain.definition.same_code import is_same
 from sagafold.domain.definition.signatures import signature_of
 from sagafold.domain.errors import DefinitionError, StateError
 from sagafold.domain.programs.body import Wanted
@@ -47,7 +48,6 @@ from sagafold.functions.requests import (
     refuse_declaring_in_body,
     require_scope,
 )
-from sagafold.worker.same_code import is_same
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -10,6 +10,7 @@ from typing import Any, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, ov
 
 import msgspec
 
+from sagafold import models
 from sagafold.domain.definition.builder import Workflow
 from sagafold.domain.definition.compile import Defined, Definition
 from sagafold.domain.definition.handlers import (
@@ -23,6 +24,7 @@ from sagafold.domain.definition.handlers import (
 from sagafold.domain.definition.options import check_options
 from sagafold.domain.definition.plan import MODEL, RESULT, Child, read_plan
 from sagafold.domain.definition.policies import DEFAULT_ATTEMPTS, Bindings
+from sagafold.domain.definition.same_code import require_same
 from sagafold.domain.errors import DefinitionError, InvalidArgument
 from sagafold.domain.programs.body import Wanted
 from sagafold.domain.state import Limits, State, decode_state, encode_state, pack
@@ -37,8 +39,6 @@ from sagafold.functions.requests import (
     require_scope,
 )
 from sagafold.functions.steps import ByArguments, Declared, StepFunction, every_step
-from sagafold.worker import models
-from sagafold.worker.same_code import require_same
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from os import PathLike
 from typing import Any
 
+from sagafold import models
 from sagafold.audit.history_file import read_history
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.definition.compile import Defined
@@ -18,7 +19,6 @@ from sagafold.testing.internals import (
     undos_still_needed,
 )
 from sagafold.testing.replays import mismatch_in
-from sagafold.worker import models
 from sagafold.worker.registry import Registry
 
 Exported = str | PathLike[str] | Mapping[str, Any]

@@ -9,6 +9,7 @@ from uuid import UUID
 
 from msgspec import Struct
 
+from sagafold import models
 from sagafold.domain import values
 from sagafold.domain.definition.handlers import NO_EFFECT, Binding
 from sagafold.domain.definition.plan import Call
@@ -31,7 +32,7 @@ from sagafold.domain.state import (
 from sagafold.domain.steps.endings import bounded
 from sagafold.domain.steps.reports import Report
 from sagafold.infrastructure.journal import Journal
-from sagafold.worker import failures, metrics, models, tracing
+from sagafold.worker import failures, metrics, tracing
 from sagafold.worker.shared_state import SharedState
 
 _RESULT = "the result"

@@ -3,12 +3,13 @@
 from copy import deepcopy
 from typing import Any
 
+from sagafold import models
 from sagafold.domain import values
 from sagafold.domain.definition.handlers import Binding
 from sagafold.domain.errors import CodeMismatch, StateError, describe
 from sagafold.domain.ports import Attempt
 from sagafold.domain.state import decode_state
-from sagafold.worker import executions, models
+from sagafold.worker import executions
 from sagafold.worker.held import HeldRun
 from sagafold.worker.registry import Registry
 

@@ -9,12 +9,13 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from sagafold import models
 from sagafold.domain import values
 from sagafold.domain.definition.plan import SignalWait
 from sagafold.domain.errors import StateError
 from sagafold.domain.run import Run
 from sagafold.domain.state import State, as_state, as_value, encode_state
-from sagafold.worker import aliases, models, stored_forms
+from sagafold.models import aliases, schemas
 
 _WHAT = "the payload"
 _SENT_AS = "sent as"
@@ -50,8 +51,8 @@ def encode(
 def _as_fields(run: Run, model: models.Model, update: Mapping[str, Any]) -> State:
     """Those of the fields in `update` that must not, or cannot, be stored as they were given."""
     sources, state = aliases.sources(model, update), run.history.state
-    serialized = stored_forms.serialized_fields(model) & sources.keys()
-    special = serialized | stored_forms.timed_fields(model)
+    serialized = schemas.serialized_fields(model) & sources.keys()
+    special = serialized | schemas.timed_fields(model)
     keys = {
         given[0]
         for name, given in sources.items()

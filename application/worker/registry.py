@@ -6,19 +6,20 @@ from collections.abc import Collection
 from functools import reduce
 from typing import Any, NamedTuple
 
+from sagafold import models
 from sagafold.domain import values
 from sagafold.domain.definition.compile import Defined, Definition
 from sagafold.domain.definition.handlers import Binding
 from sagafold.domain.definition.limit import Limit
 from sagafold.domain.definition.plan import MODEL, Plan, SignalWait
+from sagafold.domain.definition.same_code import changed_handlers, is_same, require_same
 from sagafold.domain.definition.signatures import signature_of
 from sagafold.domain.definition.unnamed import need_of, place_for
 from sagafold.domain.errors import CodeMismatch, DefinitionError, StateError, describe
 from sagafold.domain.fold.rounds import without_calls
 from sagafold.domain.run import Run
 from sagafold.domain.state import State, decode_state
-from sagafold.worker import models, payloads
-from sagafold.worker.same_code import changed_handlers, is_same, require_same
+from sagafold.worker import payloads
 
 
 class Replacement(NamedTuple):

@@ -13,9 +13,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from sagafold import models
 from sagafold.domain.state import State, decode_state
 from sagafold.domain.values import decode
-from sagafold.worker import models
 
 _LARGE = 256
 _CONTAINERS = (dict, list, set, tuple)

@@ -8,9 +8,8 @@ from typing import Annotated
 import pytest
 from pydantic import BaseModel, BeforeValidator, Field, FutureDatetime, PlainSerializer
 
-from sagafold import Limits, StateError, Workflow
+from sagafold import Limits, StateError, Workflow, models
 from sagafold.domain.state import decode_state
-from sagafold.worker import models
 from tests.support.runs import after_work, worked_on
 
 

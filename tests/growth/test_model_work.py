@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BaseModel, Field, field_validator, model_va
 
 from sagafold import Workflow, WorkflowFailed, step, workflow
 from sagafold.functions import forms
-from sagafold.worker import unset_fields
+from sagafold.models import unset_fields
 
 
 def count(state):

@@ -15,7 +15,7 @@ import pydantic  # `RootModel` is slow to import, so it is named only where it i
 from pydantic import BaseModel
 
 from sagafold.domain.values import Notes
-from sagafold.worker import stored_forms
+from sagafold.models import stored_forms
 
 DEFAULT = "default"
 """Unset, and at a plain default. It is left out of the input, as it was the first time."""

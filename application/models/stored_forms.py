@@ -7,9 +7,7 @@ from dataclasses import fields, is_dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from functools import cache
-from types import UnionType
-from typing import Any, Union, get_args, get_origin
+from typing import Any
 from uuid import UUID
 
 import pydantic  # `RootModel` is slow to import, so it is named only where it is used.
@@ -19,6 +17,7 @@ from pydantic_core import to_jsonable_python
 
 from sagafold.domain import values
 from sagafold.domain.errors import StateError, describe
+from sagafold.models.schemas import excludes_at_times, serialized_fields
 
 _FAMILIAR = frozenset({type(None), bool, int, float, str, Decimal, UUID, date, datetime})
 _FAMILIAR_OR_NESTING = _FAMILIAR | {list, dict}
@@ -47,7 +46,7 @@ def _dump(instance: BaseModel, mode: str, keys: set[str] | None) -> dict[str, An
     dumped = instance.model_dump(
         mode=mode, include=keys, round_trip=True, by_alias=False, warnings=False
     )
-    if _excludes_at_times(type(instance)):
+    if excludes_at_times(type(instance)):
         _put_back(instance, dumped, keys)
     return dumped
 
@@ -147,103 +146,3 @@ def _excluded(owner: BaseModel, name: str) -> Any:
     if value and name in serialized_fields(type(owner)):
         raise ValueError(f"{name} has both a serializer and an exclude_if that hides this value")
     return _storable(value)
-
-
-@cache
-def _excludes_at_times(model: type[BaseModel]) -> bool:
-    return _has(model.__pydantic_core_schema__, lambda node: "serialization_exclude_if" in node, {})
-
-
-@cache
-def serialized_fields(model: type[BaseModel]) -> frozenset[str]:
-    """The fields that have a serializer of the user's, at any depth."""
-    return fields_with(model, _has_own_serializer)
-
-
-@cache
-def timed_fields(model: type[BaseModel]) -> frozenset[str]:
-    """The fields that are checked against the clock, at any depth."""
-    return fields_with(model, lambda node: "now_op" in node)
-
-
-@cache
-def has_independent_fields(model: type[BaseModel]) -> bool:
-    """Whether each field is read and dumped by its own annotation, whatever the others hold."""
-    model.model_rebuild()
-    node: Any = model.__pydantic_core_schema__
-    if node["type"] == "definitions":
-        node = node["schema"]
-    hooks, config = model.__pydantic_decorators__, model.model_config
-    return (
-        node["type"] == "model"
-        and node["schema"]["type"] == "model-fields"
-        and not any(map(node.get, ("post_init", "custom_init", "serialization")))
-        and not (hooks.validators or hooks.field_validators or hooks.field_serializers)
-        and not (config.get("extra") == "allow" or config.get("alias_generator"))
-        and not any(_overrides(model, name) for name in ("model_validate", "model_dump"))
-        and not any(map(_needs_the_others, model.model_fields.values()))
-        and not fields_with(model, _is_given_the_others)
-    )
-
-
-def is_of_json(annotation: Any) -> bool:
-    """Whether it names only JSON's own types, so that what it has passed it will pass again."""
-    kind = get_origin(annotation) or annotation
-    is_known = any(kind is each for each in (Any, Union, UnionType, *values.JSON_TYPES))
-    return is_known and all(map(is_of_json, get_args(annotation)))
-
-
-@cache
-def has_fields_of_json(model: type[BaseModel]) -> bool:
-    """Whether that is so of every field. Bounds, as in `Field(gt=0)`, change no value."""
-    return has_independent_fields(model) and all(
-        is_of_json(field.annotation)
-        and all(type(each).__module__ == "annotated_types" for each in field.metadata)
-        for field in model.model_fields.values()
-    )
-
-
-def _overrides(model: type[BaseModel], name: str) -> bool:
-    return next(base for base in model.__mro__ if name in vars(base)) is not BaseModel
-
-
-def _needs_the_others(field: FieldInfo) -> bool:
-    return bool(field.validation_alias or field.exclude)
-
-
-def _is_given_the_others(node: dict[Any, Any]) -> bool:
-    return node.get("type") == "with-info" and not _is_pydantics(node.get("function"))
-
-
-def _is_pydantics(function: Any) -> bool:
-    return (getattr(function, "__module__", None) or "").partition(".")[0] == "pydantic"
-
-
-def _has_own_serializer(node: dict[Any, Any]) -> bool:
-    serializer = node.get("serialization")
-    if not isinstance(serializer, dict) or "function" not in serializer:
-        return False
-    return not _is_pydantics(serializer["function"])
-
-
-def fields_with(model: type[BaseModel], test: Callable[[Any], bool]) -> frozenset[str]:
-    """Those in whose core schema any part passes `test`."""
-    model.model_rebuild()
-    node: Any = model.__pydantic_core_schema__
-    named = {each["ref"]: each for each in node.get("definitions", ())}
-    while node.get("type") != "model-fields":
-        if test(node) or not ("schema" in node or "schema_ref" in node):
-            return frozenset(model.model_fields)
-        node = node.get("schema") or named[node["schema_ref"]]
-    return frozenset(name for name, each in node["fields"].items() if _has(each, test, dict(named)))
-
-
-def _has(node: Any, test: Callable[[Any], bool], unvisited: dict[str, Any]) -> bool:
-    """Whether any part of a pydantic core schema passes `test`."""
-    if isinstance(node, list | tuple):
-        return any(_has(part, test, unvisited) for part in node)
-    if not isinstance(node, Mapping):
-        return False
-    if node.get("type") == "definition-ref" and not test(node):
-        return _has(unvisited.pop(node["schema_ref"], None), test, unvisited)
-    return test(node) or _has(list(node.values()), test, unvisited)
