@@ -24,8 +24,7 @@ from sagafold.api import (
     unclaimed,
     watching,
 )
-from sagafold.api.arguments import WorkflowId
-from sagafold.api.filters import optional_name
+from sagafold.api.arguments import WorkflowId, optional_name
 from sagafold.api.gauges import gauges
 from sagafold.api.joining import Awaited
 from sagafold.api.local_worker import configured

@@ -7,23 +7,16 @@ from uuid import UUID, uuid4
 from eventsourcing.application import Application, ProcessingEvent
 from eventsourcing.persistence import StoredEvent
 
-from sagafold.api.arguments import (
-    DispatchOptions,
-    Input,
-    Signed,
-    WorkflowId,
-    check_options,
-    new_run,
-    run_id_of,
-    workflow_and_input,
-)
+from sagafold.api.arguments import DispatchOptions, Input, Signed, WorkflowId, run_id_of
 from sagafold.api.command import Setting
 from sagafold.api.commands import Signal
 from sagafold.api.host_link import HostLink, Request
+from sagafold.api.new_runs import new_run, workflow_and_input
 from sagafold.api.os_user import real_user
 from sagafold.domain.aggregate import WorkflowAggregate
+from sagafold.domain.checks import check_options
 from sagafold.domain.definition.compile import Defined
-from sagafold.domain.errors import DefinitionError, SagafoldError, WorkflowNotFound
+from sagafold.domain.errors import DefinitionError, InvalidArgument, SagafoldError, WorkflowNotFound
 from sagafold.domain.repeats import require_same_dispatch
 from sagafold.infrastructure.hosts.internals import Record, Recordings, around_recording
 from sagafold.infrastructure.hosts.saves import give_events_back
@@ -140,7 +133,7 @@ class WithWorkflows(_Host):
         """A signal to `save` in the same way. If the workflow has ended or does not exist, the
         save fails; with `missing_ok`, only the signal is dropped."""
         link, run_id = self._link(), run_id_of(workflow_id)
-        check_options(options, Signed)
+        check_options(options, Signed, "new_signal", InvalidArgument)
         signal = Signal(name=name, payload=payload, **options)
 
         def deliver(transaction: Transaction) -> None:

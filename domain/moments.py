@@ -1,7 +1,9 @@
 """Time as the domain counts it: whole microseconds since the Unix epoch."""
 
 from datetime import UTC, datetime, timedelta
+from typing import TypeAlias
 
+Seconds: TypeAlias = float | timedelta
 SECOND = 1_000_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)

@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from sagafold.domain.definition.handlers import Seconds, check_seconds
+from sagafold.domain.checks import check_seconds
 from sagafold.domain.errors import InvalidArgument
-from sagafold.domain.moments import after, to_datetime, to_micros
+from sagafold.domain.moments import Seconds, after, to_datetime, to_micros
 
 
 class Clock:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from eventsourcing.persistence import Cipher
 
+from sagafold.domain.checks import check_count
 from sagafold.domain.errors import InvalidArgument, StoreError
 from sagafold.infrastructure.journal import Journal
 from sagafold.infrastructure.sqlite.store import SQLiteStore
@@ -48,8 +49,8 @@ def _check_options(cipher: object, schema: object, pool_size: object) -> None:
         raise InvalidArgument(
             f"schema must be a name of 1 to {_LONGEST_NAME} bytes, not {schema!r:.80}"
         )
-    if pool_size is not None and (type(pool_size) is not int or pool_size < 1):
-        raise InvalidArgument(f"pool_size must be at least 1, not {pool_size!r:.80}")
+    if pool_size is not None:
+        check_count(pool_size, "pool_size", InvalidArgument)
 
 
 def _open_postgres(

@@ -8,13 +8,13 @@ from uuid import UUID, uuid4
 
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationError
 
-from sagafold.api.arguments import check_flag, check_key, check_text
+from sagafold.api.arguments import check_key, check_text, optional_flag
 from sagafold.api.selection import Selection
 from sagafold.domain import events as ev
 from sagafold.domain.aggregate import WorkflowAggregate
+from sagafold.domain.checks import check_name
 from sagafold.domain.decide.commands import require_live
 from sagafold.domain.decide.gate import Stake
-from sagafold.domain.definition.handlers import check_name
 from sagafold.domain.errors import InvalidArgument, VersionConflict
 from sagafold.domain.events import Signature
 from sagafold.domain.fold.evolve import command_id
@@ -48,12 +48,6 @@ def _whole_number(value: object, what: str) -> object:
     return value
 
 
-def _flag_or_none(value: object, what: str) -> object:
-    if value is not None and not isinstance(value, bool):
-        raise InvalidArgument(f"{what} must be True, False or None, not {value!r:.80}")
-    return value
-
-
 def _names(value: object, what: str) -> list[str] | None:
     if value is None:
         return None
@@ -63,8 +57,8 @@ def _names(value: object, what: str) -> list[str] | None:
 
 
 Names = Annotated[list[str] | None, checked(_names)]
-Flag = Annotated[bool, checked(check_flag)]
-Choice = Annotated[bool | None, checked(_flag_or_none)]
+Flag = Annotated[bool, checked(lambda value, what: bool(optional_flag(value, what)))]
+Choice = Annotated[bool | None, checked(optional_flag)]
 Number = Annotated[int | None, checked(_whole_number)]
 Text = Annotated[str | None, checked(check_text)]
 

@@ -9,7 +9,7 @@ from msgspec import structs
 from pydantic import BaseModel, Field, PrivateAttr, SkipValidation
 
 from sagafold import models
-from sagafold.api.arguments import encode_payload
+from sagafold.api.arguments import optional_name
 from sagafold.api.command import (
     Choice,
     Command,
@@ -22,13 +22,13 @@ from sagafold.api.command import (
     Text,
     checked,
 )
-from sagafold.api.filters import optional_name
 from sagafold.api.findings import call_result, finding_for
+from sagafold.api.payloads import encode_payload
 from sagafold.api.selection import Selection
 from sagafold.domain import events as ev
 from sagafold.domain.aggregate import WorkflowAggregate
+from sagafold.domain.checks import check_name
 from sagafold.domain.decide import commands, resolving, rewind, signals
-from sagafold.domain.definition.handlers import check_name
 from sagafold.domain.effects.effect import Consent, Effect
 from sagafold.domain.errors import CommandRefused, InvalidArgument
 from sagafold.domain.ports import Transaction

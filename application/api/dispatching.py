@@ -8,9 +8,10 @@ from uuid import UUID
 from pydantic import BaseModel
 
 from sagafold.api import joining
-from sagafold.api.arguments import DispatchOptions, Input, Runnable, new_run, workflow_and_input
+from sagafold.api.arguments import DispatchOptions, Input, Runnable
 from sagafold.api.filters import criteria_of
 from sagafold.api.input_digests import digests_of
+from sagafold.api.new_runs import new_run, workflow_and_input
 from sagafold.api.parts import Parts
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.definition.compile import Defined

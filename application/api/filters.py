@@ -5,14 +5,19 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, TypedDict, get_args
 
-from sagafold.api.arguments import WorkflowId, run_id_of
+from sagafold.api.arguments import (
+    WorkflowId,
+    optional_flag,
+    optional_moment,
+    optional_name,
+    run_id_of,
+)
 from sagafold.domain.attention import Reason
+from sagafold.domain.checks import check_name, check_options
 from sagafold.domain.definition.compile import Defined
-from sagafold.domain.definition.handlers import check_name
 from sagafold.domain.errors import InvalidArgument
 from sagafold.domain.run import Status
 from sagafold.domain.tags import Tags, check_tags, labels_of
-from sagafold.infrastructure.clock import aware_micros
 from sagafold.infrastructure.listing import FLAGS, Criteria, Place
 
 
@@ -47,20 +52,6 @@ def workflow_name(name: str | Defined) -> str:
     return check_name(given, "a workflow's name", InvalidArgument)
 
 
-def optional_name(value: Any, what: str) -> str | None:
-    return None if value is None else check_name(value, what, InvalidArgument)
-
-
-def optional_moment(value: datetime | None, what: str) -> int | None:
-    return None if value is None else aware_micros(value, what)
-
-
-def check_count(count: object, what: str, most: int = 2**31 - 1) -> int:
-    if type(count) is not int or not 1 <= count <= most:
-        raise InvalidArgument(f"{what} must be a whole number from 1 to {most:,}, not {count!r}")
-    return count
-
-
 def _statuses(given: Any) -> tuple[str, ...]:
     if given is None:
         return ()
@@ -91,11 +82,15 @@ def parse_tags(texts: list[str] | None, what: str = "--tag") -> dict[str, str] |
     return tags or None
 
 
+def checked_criteria(filters: Filters) -> Criteria:
+    """For a call that takes the filters and nothing else."""
+    check_options(filters, Filters, "the listing", InvalidArgument)
+    return criteria_of(filters)
+
+
 def criteria_of(filters: Any) -> Criteria:
-    flags = tuple((flag, filters[flag]) for flag in FLAGS if filters.get(flag) is not None)
-    for flag, wanted in flags:
-        if not isinstance(wanted, bool):
-            raise InvalidArgument(f"{flag} must be True, False or None, not {wanted!r:.80}")
+    asked = ((flag, optional_flag(filters.get(flag), flag)) for flag in FLAGS)
+    flags = tuple((flag, wanted) for flag, wanted in asked if wanted is not None)
     name, version, parent = filters.get("name"), filters.get("version"), filters.get("parent")
     return Criteria(
         statuses=_statuses(filters.get("status")),

@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any, TypeVar
 
 from sagafold.api import commands
-from sagafold.api.arguments import encode_early_payload
 from sagafold.api.command import Setting
 from sagafold.api.parts import Parts
+from sagafold.api.payloads import encode_early_payload
 from sagafold.domain import events as ev
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.decide.signals import open_approval

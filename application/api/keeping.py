@@ -3,12 +3,12 @@
 import json
 import logging
 from datetime import datetime
-from typing import Any, TextIO, TypedDict, Unpack, cast
+from typing import Any, TextIO, Unpack, cast
 from uuid import UUID
 
 import msgspec
 
-from sagafold.api.arguments import WorkflowId, check_options, signature
+from sagafold.api.arguments import Attributed, WorkflowId, attribution, optional_moment
 from sagafold.api.filters import criteria_of
 from sagafold.api.parts import Parts
 from sagafold.audit import interventions, transfer
@@ -21,24 +21,17 @@ from sagafold.audit.interventions import Intervention
 from sagafold.audit.rebuild import rebuild as rebuild_tables
 from sagafold.audit.retention import Pruned, Pruner
 from sagafold.audit.verify import verify as verify_store
-from sagafold.domain.definition.handlers import Seconds, check_seconds
+from sagafold.domain.checks import check_count, check_seconds
 from sagafold.domain.errors import CommandRefused, InvalidArgument
-from sagafold.domain.events import Signature
-from sagafold.domain.moments import SECOND
+from sagafold.domain.moments import SECOND, Seconds
 from sagafold.domain.run import Run
 from sagafold.domain.tags import Tags
-from sagafold.infrastructure.clock import aware_micros
 from sagafold.infrastructure.hosts.sqlite import Mirror
 from sagafold.infrastructure.listing import RunListing
 from sagafold.infrastructure.logs import log
 from sagafold.infrastructure.migrations.migrate import is_stale
 from sagafold.infrastructure.streams import is_shared
 from sagafold.worker.delivery import deliver_all
-
-
-class Attributed(TypedDict, total=False):
-    actor: str | None
-    reason: str | None
 
 
 def rebuild_if_stale(parts: Parts) -> None:
@@ -72,10 +65,9 @@ def audit(
     """
     if command is not None and command not in (known := sorted(interventions.commands())):
         raise InvalidArgument(f"command must be one of {', '.join(known)}, not {command!r:.80}")
-    if limit is not None and (type(limit) is not int or limit < 1):
-        raise InvalidArgument(f"limit must be at least 1, not {limit!r:.80}")
-    first = None if since is None else aware_micros(since, "since")
-    end = None if until is None else aware_micros(until, "until")
+    if limit is not None:
+        check_count(limit, "limit", InvalidArgument)
+    first, end = optional_moment(since, "since"), optional_moment(until, "until")
     stream = None if workflow_id is None else parts.load(workflow_id).run.id
 
     def wanted(record: interventions.Record) -> bool:
@@ -131,7 +123,7 @@ def export_workflow(
 
 def import_workflow(parts: Parts, source: Source, **options: Unpack[Attributed]) -> UUID:
     """Load an export, for inspection. It never runs, but it can be forked."""
-    by, history = _attributed(parts, options), read_history(source)
+    by, history = attribution(options, parts.user), read_history(source)
     if _has_followers(parts):
         raise CommandRefused(
             "this log is a host application's, whose followers would act on the imported "
@@ -204,7 +196,7 @@ def _erase_family(parts: Parts, pruner: Pruner, run: Run) -> str:
 def _pruner(
     parts: Parts, cutoff: int | None, followers_at: int | None, options: Attributed
 ) -> Pruner:
-    by = _attributed(parts, options)
+    by = attribution(options, parts.user)
     if isinstance(parts.store, Mirror):
         raise CommandRefused(
             "the host keeps its own copy of the log in memory, where nothing can be deleted"
@@ -222,8 +214,3 @@ def _pruner(
 def _has_followers(parts: Parts) -> bool:
     """A host's log can also be opened by its URL."""
     return parts.host is not None or is_shared(parts.store)
-
-
-def _attributed(parts: Parts, options: Attributed) -> Signature:
-    check_options(options, Attributed)
-    return signature(options, parts.user)

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Unpack
 
-from sagafold.api.arguments import WorkflowId, check_options, run_id_of
-from sagafold.api.filters import Filters, check_count, criteria_of, cursor_of, place_of
+from sagafold.api.arguments import WorkflowId, check_limit, run_id_of
+from sagafold.api.filters import Filters, checked_criteria, cursor_of, place_of
 from sagafold.api.parts import Parts
 from sagafold.api.subscription import Subscription, check_position
 from sagafold.domain.definition.plan import Plan
@@ -22,12 +22,11 @@ def list_workflows(
     parts: Parts, *, limit: int = 100, cursor: str | None = None, **filters: Unpack[Filters]
 ) -> WorkflowPage:
     """The newest runs that pass the filters. The page's `next_cursor` leads to older ones."""
-    check_options(filters, Filters)
     after = None if cursor is None else place_of(cursor)
-    wanted = check_count(limit, "limit") + 1
+    wanted = check_limit(limit) + 1
     if cursor is None:
         deliver_all(parts.runs)
-    found = RunListing(parts.store).page(criteria_of(filters), after, wanted, SUMMARY_COLUMNS)
+    found = RunListing(parts.store).page(checked_criteria(filters), after, wanted, SUMMARY_COLUMNS)
     more = cursor_of(found[limit - 1][0]) if len(found) == wanted else None
     return WorkflowPage((summary_of(row) for _, row in found[:limit]), more)
 
@@ -42,9 +41,8 @@ def step_statistics(
     parts: Parts, *, limit: int | None = None, **filters: Unpack[Filters]
 ) -> list[StepStatistics]:
     """Over the runs that pass the filters, or the newest `limit`. It reads their histories."""
-    check_options(filters, Filters)
-    most, statistics = None if limit is None else check_count(limit, "limit"), Statistics()
-    runs = RunListing(parts.store).every(criteria_of(filters))
+    most, statistics = None if limit is None else check_limit(limit), Statistics()
+    runs = RunListing(parts.store).every(checked_criteria(filters))
     for run in islice((run for run in runs if not run.inert), most):
         statistics.add(Timeline().extend(parts.runs.events(run.id)))
     return statistics.result()
@@ -52,7 +50,7 @@ def step_statistics(
 
 def read_events(parts: Parts, after: int = 0, *, limit: int = 1000) -> list[LogEntry]:
     """The next events of every workflow, in the order of their commits. It does not wait."""
-    after, limit = check_position(parts.store, after), check_count(limit, "limit")
+    after, limit = check_position(parts.store, after), check_limit(limit)
     return LogReader(parts.store).read(after, limit)
 
 

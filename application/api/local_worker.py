@@ -10,7 +10,7 @@ from uuid import uuid4
 
 from sagafold.api.host_link import HostLink
 from sagafold.api.results import Waiting
-from sagafold.domain.definition.handlers import check_name, check_seconds
+from sagafold.domain.checks import check_count, check_name, check_seconds
 from sagafold.domain.errors import InvalidArgument, SagafoldError, StoreError
 from sagafold.infrastructure import forks
 from sagafold.infrastructure.deadlines import Timeout
@@ -30,8 +30,8 @@ def configured(
     queues: Iterable[str] | None,
 ) -> Settings:
     """`old`, with what is given in place of its own."""
-    if concurrency is not None and (type(concurrency) is not int or concurrency < 1):
-        raise InvalidArgument(f"concurrency must be at least 1, not {concurrency!r}")
+    if concurrency is not None:
+        check_count(concurrency, "concurrency", InvalidArgument)
     lease = old.lease_seconds if lease_seconds is None else lease_seconds
     if not check_seconds(lease, "lease_seconds", InvalidArgument):
         raise InvalidArgument("lease_seconds must be more than 0")

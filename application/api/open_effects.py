@@ -6,8 +6,8 @@ from dataclasses import replace
 from itertools import islice
 from typing import Unpack
 
-from sagafold.api.arguments import check_options
-from sagafold.api.filters import Filters, check_count, criteria_of, cursor_of, place_of
+from sagafold.api.arguments import check_limit
+from sagafold.api.filters import Filters, checked_criteria, cursor_of, place_of
 from sagafold.api.parts import Parts
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.errors import InvalidArgument
@@ -35,8 +35,7 @@ def list_effects(
     parts: Parts, *, limit: int = 100, cursor: str | None = None, **filters: Unpack[Filters]
 ) -> EffectPage:
     """The open effects of the runs that pass the filters: the newest run first, each in order."""
-    check_options(filters, Filters)
-    criteria, wanted = criteria_of(filters), check_count(limit, "limit") + 1
+    criteria, wanted = checked_criteria(filters), check_limit(limit) + 1
     criteria = replace(criteria, flags=(*criteria.flags, ("open_effects", True)))
     last_run, last_number = (None, -1) if cursor is None else _read_cursor(cursor)
     effects = _walk(parts, criteria, last_run, last_number, min(wanted, _MOST_RUNS_AT_ONCE))

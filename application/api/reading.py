@@ -4,8 +4,7 @@ import re
 from typing import Any
 from uuid import UUID
 
-from sagafold.api.arguments import WorkflowId, run_id_of
-from sagafold.api.filters import check_count
+from sagafold.api.arguments import WorkflowId, check_limit, run_id_of
 from sagafold.api.parts import Parts
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.decide.due import due
@@ -90,7 +89,7 @@ def find_workflows(parts: Parts, prefix: str, *, limit: int = 20) -> list[UUID]:
         return []
     low, high = (str(UUID(digits.ljust(32, filler))) for filler in "0f")
     deliver_all(parts.runs)
-    found = RunListing(parts.store).ids_between(low, high, check_count(limit, "limit"))
+    found = RunListing(parts.store).ids_between(low, high, check_limit(limit))
     return [UUID(run_id) for run_id in found]
 
 

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, Unpack
 
 from sagafold.api import commands
-from sagafold.api.arguments import Signed, check_flag, check_options, signature
+from sagafold.api.arguments import Signed, check_limit, optional_flag, optional_name, signature
 from sagafold.api.batch import Batch, OnProgress
 from sagafold.api.command import Command, require_command
-from sagafold.api.filters import check_count, optional_name, workflow_name
+from sagafold.api.filters import workflow_name
 from sagafold.api.parts import Parts
 from sagafold.api.selection import Selecting, selection_of
+from sagafold.domain.checks import check_options
 from sagafold.domain.definition.compile import Defined
 from sagafold.domain.errors import InvalidArgument
 from sagafold.domain.operations import HOLDS_STREAM, change_hold, holds_in
@@ -39,16 +40,16 @@ class BatchOptions(BulkOptions, total=False):
 def execute_many(parts: Parts, command: Command, **options: Unpack[BulkOptions]) -> BatchReport:
     """Give a command to each run that passes the filters, as one batch that can be resumed."""
     require_command(command)
-    check_options(options, BulkOptions)
+    check_options(options, BulkOptions, "a bulk command", InvalidArgument)
     command, selection = command.in_bulk(selection_of(options))
     limit, confirm = options.get("limit"), options.get("confirm")
-    dry_run = check_flag(options.get("dry_run", False), "dry_run")
+    dry_run = optional_flag(options.get("dry_run"), "dry_run")
     optional_name(command.batch, "a batch's name")
     for name in ("confirm", "progress"):
         if (given := options.get(name)) is not None and not callable(given):
             raise InvalidArgument(f"{name} must be a function, not {given!r:.80}")
     batch = Batch(parts, command, selection)
-    plan = batch.plan(None if limit is None else check_count(limit, "limit"))
+    plan = batch.plan(None if limit is None else check_limit(limit))
     if dry_run or (confirm and confirm(plan) is not True):
         return plan
     return batch.apply(plan, options.get("progress"))
@@ -140,7 +141,7 @@ def holds(parts: Parts) -> list[Hold]:
 
 
 def _change_hold(parts: Parts, name: str | Defined, held: bool, options: Signed) -> bool:
-    check_options(options, Signed)
+    check_options(options, Signed, "hold" if held else "release", InvalidArgument)
     workflow, by = workflow_name(name), signature(options, parts.user)
 
     def decide(transaction: Transaction) -> bool:

@@ -12,10 +12,10 @@ from sagafold.api.gauges import gauges
 from sagafold.api.local_worker import configured
 from sagafold.api.parts import Parts
 from sagafold.api.results import LONGEST_POLL, Waiting
+from sagafold.domain.checks import check_seconds
 from sagafold.domain.definition.compile import Defined
-from sagafold.domain.definition.handlers import Seconds, check_seconds
 from sagafold.domain.errors import InvalidArgument, SagafoldError
-from sagafold.domain.moments import to_datetime
+from sagafold.domain.moments import Seconds, to_datetime
 from sagafold.infrastructure.deadlines import Timeout
 from sagafold.infrastructure.queue import Queue
 from sagafold.infrastructure.schedules import ScheduleStore

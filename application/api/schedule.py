@@ -8,12 +8,13 @@ from typing import Any, get_args
 
 import msgspec
 
-from sagafold.api.arguments import Input, workflow_and_input
+from sagafold.api.arguments import Input
 from sagafold.api.input_digests import digests_of
+from sagafold.api.new_runs import workflow_and_input
+from sagafold.domain.checks import check_name, check_seconds
 from sagafold.domain.definition.compile import Defined
-from sagafold.domain.definition.handlers import Seconds, check_name, check_seconds
 from sagafold.domain.errors import DefinitionError
-from sagafold.domain.moments import SECOND, to_micros
+from sagafold.domain.moments import SECOND, Seconds, to_micros
 from sagafold.domain.schedules.events import Overlap
 from sagafold.domain.schedules.state import Declaration
 from sagafold.domain.schedules.timing import Timing

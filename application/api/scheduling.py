@@ -6,11 +6,9 @@ from itertools import count, islice
 from typing import Unpack
 from uuid import UUID
 
-from sagafold.api.arguments import check_options, signature
-from sagafold.api.filters import check_count
-from sagafold.api.keeping import Attributed
+from sagafold.api.arguments import Attributed, attribution, check_limit, optional_moment
 from sagafold.api.parts import Parts
-from sagafold.domain.definition.handlers import check_name
+from sagafold.domain.checks import check_name
 from sagafold.domain.errors import InvalidArgument
 from sagafold.domain.events import Event, Signature
 from sagafold.domain.schedules import decide
@@ -42,7 +40,7 @@ def schedule_ticks(parts: Parts, name: str, *, limit: int = 100) -> list[Tick]:
     """What became of a schedule's latest ticks, newest first."""
     state = _load(parts, name)
     ticks = (tick_of(state, event) for event in ScheduleStore(parts.runs).newest_first(state))
-    return list(islice(filter(None, ticks), check_count(limit, "limit")))
+    return list(islice(filter(None, ticks), check_limit(limit)))
 
 
 def pause_schedule(parts: Parts, name: str, **options: Unpack[Attributed]) -> bool:
@@ -81,8 +79,7 @@ def backfill_schedule(
 
     Returns the ids of their runs.
     """
-    first = aware_micros(since, "since")
-    end = None if until is None else aware_micros(until, "until")
+    first, end = aware_micros(since, "since"), optional_moment(until, "until")
     if first < 0 or first > parts.clock.micros() or (end is not None and end <= first):
         raise InvalidArgument("since must be in the past, after 1970, and before until")
 
@@ -126,8 +123,7 @@ def _request(
 
 
 def _change(parts: Parts, name: str, options: Attributed, decision: _Decision) -> bool:
-    check_options(options, Attributed)
-    by = signature(options, parts.user)
+    by = attribution(options, parts.user)
 
     def record(transaction: Transaction) -> bool:
         state, now = _load(parts, name), transaction.now

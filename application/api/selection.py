@@ -7,8 +7,8 @@ from datetime import datetime
 from hashlib import sha256
 from typing import Any
 
-from sagafold.api.arguments import WorkflowId, run_id_of
-from sagafold.api.filters import Filters, criteria_of, optional_moment, optional_name
+from sagafold.api.arguments import WorkflowId, optional_moment, optional_name, run_id_of
+from sagafold.api.filters import Filters, criteria_of
 from sagafold.domain import events as ev
 from sagafold.domain.errors import InvalidArgument
 from sagafold.domain.run import Run

@@ -5,7 +5,7 @@ from typing import Any, Protocol, TypeVar, Unpack, overload
 
 from sagafold.api.arguments import CommandOptions, DispatchOptions, Input, WorkflowId
 from sagafold.domain.definition.builder import Workflow
-from sagafold.domain.definition.handlers import Seconds
+from sagafold.domain.moments import Seconds
 from sagafold.functions.workflows import WorkflowFunction
 from sagafold.projections.status import WorkflowStatus
 

@@ -5,7 +5,7 @@ from typing import Any, Unpack
 from uuid import UUID
 
 from sagafold.api import commands, joining
-from sagafold.api.arguments import CommandOptions, WorkflowId, check_flag, run_id_of
+from sagafold.api.arguments import CommandOptions, WorkflowId, optional_flag, run_id_of
 from sagafold.api.command import Command, Setting, require_command
 from sagafold.api.parts import Parts
 from sagafold.api.plans import CommandPlan, rehearse
@@ -116,7 +116,7 @@ def signal(
     status to return then, nor for a run that does not exist.
     """
     run_id, command = run_id_of(workflow_id), commands.Signal(name=name, payload=payload, **options)
-    is_deferred = check_flag(early, "early") or connection is not None
+    is_deferred = optional_flag(early, "early") or connection is not None
     if is_deferred and command.expected_version is not None:
         raise InvalidArgument("expected_version= cannot be kept with connection= or early=")
     if connection is not None:

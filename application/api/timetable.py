@@ -5,7 +5,8 @@ import time
 from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 
-from sagafold.api.arguments import DispatchOptions, new_run
+from sagafold.api.arguments import DispatchOptions
+from sagafold.api.new_runs import new_run
 from sagafold.api.schedule import Schedule
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.errors import DefinitionError, InvalidArgument, SagafoldError

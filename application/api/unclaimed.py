@@ -6,8 +6,7 @@ from datetime import datetime
 from typing import Any, Literal
 from uuid import UUID
 
-from sagafold.api.arguments import WorkflowId, run_id_of
-from sagafold.api.filters import check_count
+from sagafold.api.arguments import WorkflowId, check_limit, run_id_of
 from sagafold.api.parts import Parts
 from sagafold.domain import values
 from sagafold.domain.errors import InvalidArgument
@@ -39,7 +38,7 @@ def list_unclaimed(
 ) -> list[Unclaimed]:
     """Oldest first. For the next page, give the last one's `id` as `after`."""
     run_id = None if workflow_id is None else run_id_of(workflow_id)
-    after, limit = _number(after, "after"), check_count(limit, "limit")
+    after, limit = _number(after, "after"), check_limit(limit)
     deliver_all(parts.runs)
     return [_shown(entry) for entry in parts.runs.inbox.unclaimed(after, limit, run_id)]
 

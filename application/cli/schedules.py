@@ -6,7 +6,7 @@ from uuid import UUID
 
 import typer
 
-from sagafold.api.keeping import Attributed
+from sagafold.api.arguments import Attributed
 from sagafold.cli.shared import (
     Actor,
     Reason,

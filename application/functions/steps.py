@@ -21,17 +21,11 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
+from sagafold.domain.checks import check_flag, check_name, check_options
 from sagafold.domain.definition.compile import Definition, resolved
-from sagafold.domain.definition.handlers import (
-    STATE,
-    Binding,
-    NoEffect,
-    check_flag,
-    check_name,
-    name_of,
-)
+from sagafold.domain.definition.handlers import STATE, Binding, NoEffect, name_of
 from sagafold.domain.definition.limit import KeyArguments
-from sagafold.domain.definition.options import Attempts, CallOptions, call_options_in, check_options
+from sagafold.domain.definition.options import Attempts, CallOptions, call_options_in
 from sagafold.domain.definition.plan import RESULT, Task
 from sagafold.domain.definition.policies import Bindings, refuse_undo_of_pure
 from sagafold.domain.definition.same_code import is_same

@@ -10,8 +10,8 @@ from uuid import UUID
 import msgspec
 
 from sagafold.domain import values
+from sagafold.domain.checks import check_count, check_name, check_seconds
 from sagafold.domain.definition.compile import Definition
-from sagafold.domain.definition.handlers import Seconds, check_count, check_name, check_seconds
 from sagafold.domain.definition.plan import RESULT, Delay, SignalWait, WorkflowWait
 from sagafold.domain.errors import (
     CodeMismatch,
@@ -21,7 +21,7 @@ from sagafold.domain.errors import (
     StepFailed,
     describe,
 )
-from sagafold.domain.moments import after, to_datetime
+from sagafold.domain.moments import Seconds, after, to_datetime
 from sagafold.domain.programs.body import Wanted
 from sagafold.domain.state import Limits, State, pack
 from sagafold.functions.failures import is_failure

@@ -8,7 +8,7 @@ from itertools import combinations
 from random import Random
 from typing import Any
 
-from sagafold.api.arguments import workflow_and_input
+from sagafold.api.new_runs import workflow_and_input
 from sagafold.domain.definition.compile import Defined
 from sagafold.domain.errors import InvalidArgument
 from sagafold.functions.workflows import WorkflowCall

@@ -10,7 +10,8 @@ from hypothesis import note
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
-from sagafold.api.arguments import Runnable, workflow_and_input
+from sagafold.api.arguments import Runnable
+from sagafold.api.new_runs import workflow_and_input
 from sagafold.testing.leaks import leaks_of
 from sagafold.testing.moves import COMMANDS, MISHAPS, ORDINARY, Moves
 from sagafold.testing.scripts import scripts_for

@@ -11,14 +11,8 @@ from random import Random
 from typing import Any, Self, Unpack, get_args
 from uuid import UUID
 
-from sagafold.api.arguments import (
-    DispatchOptions,
-    Input,
-    Runnable,
-    WorkflowId,
-    run_id_of,
-    workflow_and_input,
-)
+from sagafold.api.arguments import DispatchOptions, Input, Runnable, WorkflowId, run_id_of
+from sagafold.api.new_runs import workflow_and_input
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.definition.compile import Defined
 from sagafold.domain.errors import InvalidArgument, PermanentError, SagafoldError

@@ -7,7 +7,8 @@ from uuid import UUID
 
 from hypothesis import strategies as st
 
-from sagafold.api.arguments import Runnable, workflow_and_input
+from sagafold.api.arguments import Runnable
+from sagafold.api.new_runs import workflow_and_input
 from sagafold.domain.events import Event
 from sagafold.domain.state import NEXT_STEP
 from sagafold.testing.faults import Fault

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self, TypeVar, Unpack, overload
 from msgspec.structs import replace
 from pydantic import BaseModel
 
+from sagafold.domain.checks import check_count, check_name, check_options
 from sagafold.domain.definition import kinds
 from sagafold.domain.definition.compile import Defined, Definition, Draft, Settings
 from sagafold.domain.definition.governing import Governing
@@ -18,8 +19,6 @@ from sagafold.domain.definition.handlers import (
     S,
     Undo,
     UndoItem,
-    check_count,
-    check_name,
     check_queue,
     name_of,
 )
@@ -30,7 +29,7 @@ from sagafold.domain.definition.options import (
     HandlerOptions,
     QueuedOptions,
     call_options_in,
-    check_options,
+    check_step_options,
 )
 from sagafold.domain.definition.plan import Child, Detach, ForEach, Loop, Parallel, Plan, Task
 from sagafold.domain.definition.policies import Bindings, Step, refuse_undo_of_pure
@@ -73,7 +72,7 @@ class Workflow(Waiting[S], Governing[S]):
 
         If its attempts end, the run goes to the step `on_error`, with the text in `state["error"]`.
         """
-        check_options(options, HandlerOptions, "then")
+        check_step_options(options, HandlerOptions, "then")
         if isinstance(handler, Defined):
             raise DefinitionError(f"to run {handler.name!r} as a step, use run_workflow")
         if isinstance(handler, Step):
@@ -92,7 +91,7 @@ class Workflow(Waiting[S], Governing[S]):
         """Run the branches at once. `merge` combines the values of a key that several change."""
         if given := call_options_in(options).keys() - {"queue"}:
             raise DefinitionError(f"set it on each branch: Step(handler, {min(given)}=...)")
-        check_options(options, QueuedOptions, "parallel")
+        check_step_options(options, QueuedOptions, "parallel")
         code, name = Bindings(), self._name(options, None, "parallel")
         made = kinds.branches(code, name, branches, options.get("queue"))
         merges = () if merge is None else kinds.merges(code, name, merge)
@@ -118,7 +117,7 @@ class Workflow(Waiting[S], Governing[S]):
 
         A child finds its item under `item_key`, which is "item" by default.
         """
-        check_options(options, HandlerOptions, "for_each")
+        check_step_options(options, HandlerOptions, "for_each")
         code, child = Bindings(), handler.definition if isinstance(handler, Defined) else None
         name = self._name(options, child.plan.name if child else name_of(handler), "for_each")
         fields: dict[str, Any] = {
@@ -162,7 +161,7 @@ class Workflow(Waiting[S], Governing[S]):
 
         A function takes the keys of the state that its parameters name.
         """
-        check_options(options, QueuedOptions, "run_workflow")
+        check_step_options(options, QueuedOptions, "run_workflow")
         made, key = _definition(child), kinds.state_key(result_key, "result_key")
         name, queue = self._name(options, made.plan.name), check_queue(options.get("queue"))
         return self._add(name, Child, Bindings(), options, made, queue=queue, result_key=key)
@@ -177,7 +176,7 @@ class Workflow(Waiting[S], Governing[S]):
         **options: Unpack[QueuedOptions[S]],
     ) -> Self:
         """Start `other` detached, once or once per item, and put its id under `result_key`."""
-        check_options(options, QueuedOptions, "start_workflow")
+        check_step_options(options, QueuedOptions, "start_workflow")
         if items_key is None and item_key is not None:
             raise DefinitionError("item_key needs items_key=, the list to take items from")
         made = _definition(other)
@@ -199,7 +198,7 @@ class Workflow(Waiting[S], Governing[S]):
         **options: Unpack[HandlerOptions[S]],
     ) -> Self:
         """Run `body`, a handler or another workflow's steps, until `condition(state)` holds."""
-        check_options(options, HandlerOptions, "repeat_until")
+        check_step_options(options, HandlerOptions, "repeat_until")
         return self._repeat(body, condition, False, max_passes, options)
 
     def repeat_while(
@@ -211,7 +210,7 @@ class Workflow(Waiting[S], Governing[S]):
         **options: Unpack[HandlerOptions[S]],
     ) -> Self:
         """Run `body` for as long as `condition(state)` holds, which may be never."""
-        check_options(options, HandlerOptions, "repeat_while")
+        check_step_options(options, HandlerOptions, "repeat_while")
         return self._repeat(body, condition, True, max_passes, options)
 
     def compensate_with(

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, Generic, Self
 
+from sagafold.domain.checks import check_flag
 from sagafold.domain.definition import kinds
 from sagafold.domain.definition.compile import (
     Defined,
@@ -13,7 +14,7 @@ from sagafold.domain.definition.compile import (
     Settings,
     compile_definition,
 )
-from sagafold.domain.definition.handlers import STATE, Binding, S, check_flag
+from sagafold.domain.definition.handlers import STATE, Binding, S
 from sagafold.domain.definition.plan import AnyStep, Guard
 from sagafold.domain.definition.policies import Bindings
 from sagafold.domain.errors import DefinitionError

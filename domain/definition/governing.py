@@ -5,21 +5,15 @@ from typing import Any, Self, Unpack
 
 from msgspec.structs import replace
 
+from sagafold.domain.checks import check_count, check_flag, check_options
 from sagafold.domain.definition import kinds
 from sagafold.domain.definition.chain import Chain
-from sagafold.domain.definition.handlers import (
-    STATE,
-    Exceptions,
-    S,
-    Seconds,
-    Undo,
-    check_count,
-    check_flag,
-)
-from sagafold.domain.definition.options import Attempts, check_options
+from sagafold.domain.definition.handlers import STATE, Exceptions, S, Undo
+from sagafold.domain.definition.options import Attempts
 from sagafold.domain.definition.plan import Budget
 from sagafold.domain.definition.policies import Bindings
 from sagafold.domain.errors import DefinitionError, class_names
+from sagafold.domain.moments import Seconds
 
 
 class Governing(Chain[S]):

@@ -4,18 +4,18 @@ import functools
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from datetime import timedelta
 from enum import Enum
 from types import FunctionType
 from typing import Any, Final, Protocol, TypeAlias, TypeVar
 
 from pydantic import BaseModel
 
+from sagafold.domain.checks import check_name
 from sagafold.domain.definition.limit import NO_ARGUMENTS, KeyArguments, Limit
 from sagafold.domain.definition.restart import Restart
 from sagafold.domain.definition.signatures import signature_of
 from sagafold.domain.errors import DefinitionError
-from sagafold.domain.state import END, Limits, State
+from sagafold.domain.state import Limits, State
 
 S = TypeVar("S")
 S_contra = TypeVar("S_contra", contravariant=True)
@@ -32,7 +32,6 @@ NO_EFFECT: Final = NoEffect.NO_EFFECT
 """What a `lookup=` handler returns when the step did not happen."""
 
 Result: TypeAlias = Mapping[str, Any] | BaseModel | Restart | None
-Seconds: TypeAlias = float | timedelta
 
 
 class StepHandler(Protocol[S_contra]):
@@ -170,34 +169,5 @@ def name_of(target: Any) -> str | None:
     return None if name == "<lambda>" else name
 
 
-def check_name(name: object, what: str, error: type[Exception] = DefinitionError) -> str:
-    if not isinstance(name, str) or not 0 < len(name) <= 200 or not name.isprintable():
-        raise error(f"{what} must be 1 to 200 printable characters, not {name!r:.80}")
-    if name == END:
-        raise error(f"{what} cannot be {END!r}, which stands for the end")
-    return str.__str__(name)
-
-
 def check_queue(queue: object) -> str | None:
     return None if queue is None else check_name(queue, "a queue's name")
-
-
-def check_seconds(value: object, what: str, error: type[Exception] = DefinitionError) -> float:
-    seconds = value.total_seconds() if isinstance(value, timedelta) else value
-    if isinstance(seconds, bool) or not isinstance(seconds, int | float):
-        raise error(f"{what} must be a number of seconds or a timedelta, not {value!r}")
-    if not 0 <= seconds < 1e12:
-        raise error(f"{what} must be finite and not negative, not {value!r}")
-    return float(seconds)
-
-
-def check_flag(value: object, what: str) -> bool:
-    if not isinstance(value, bool):
-        raise DefinitionError(f"{what} takes True or False, not {value!r:.80}")
-    return value
-
-
-def check_count(value: object, what: str) -> int:
-    if type(value) is not int or not 0 < value < 2**63:
-        raise DefinitionError(f"{what} must be a whole number of at least 1, not {value!r}")
-    return value

@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from sagafold.domain.checks import check_name
 from sagafold.domain.definition.signatures import signature_of
 from sagafold.domain.errors import DefinitionError
 
 _MOST = 10**9
-_LONGEST_NAME = 200
 
 
 class KeyArguments(NamedTuple):
@@ -37,10 +37,7 @@ class Limit:
 
     def __post_init__(self) -> None:
         name, concurrent, rate, key = self.name, self.concurrent, self.per_second, self.key
-        if not (isinstance(name, str) and 0 < len(name) <= _LONGEST_NAME and name.isprintable()):
-            raise DefinitionError(
-                f"a limit's name must be 1 to 200 printable characters, not {name!r:.80}"
-            )
+        check_name(name, "a limit's name")
         what = f"the limit {name!r}"
         if concurrent is None and rate is None:
             raise DefinitionError(f"{what} limits nothing; give it concurrent= or per_second=")

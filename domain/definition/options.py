@@ -5,10 +5,12 @@ from typing import Any, Generic, TypedDict
 
 from pydantic import BaseModel
 
-from sagafold.domain.definition.handlers import Condition, Factory, Lookup, S, Seconds
+from sagafold.domain.checks import check_options
+from sagafold.domain.definition.handlers import Condition, Factory, Lookup, S
 from sagafold.domain.definition.limit import Limit
 from sagafold.domain.definition.policies import RetryPolicy
 from sagafold.domain.errors import DefinitionError
+from sagafold.domain.moments import Seconds
 
 
 class Options(TypedDict, Generic[S], total=False):
@@ -64,18 +66,13 @@ class SignalOptions(WaitOptions[S], total=False):
     model: type[BaseModel] | None
 
 
-def check_options(options: Mapping[str, object], known: Any, method: str) -> None:
-    unknown = sorted(options.keys() - known.__optional_keys__)
-    if "compensate_with" in unknown:
+def call_options_in(options: Mapping[str, object]) -> dict[str, Any]:
+    return {name: options[name] for name in CallOptions.__optional_keys__ & options.keys()}
+
+
+def check_step_options(options: Mapping[str, object], known: Any, method: str) -> None:
+    if "compensate_with" in options:
         raise DefinitionError(
             f"an undo follows its step: write .{method}(...).compensate_with(...)"
         )
-    if unknown:
-        raise DefinitionError(
-            f"{method} does not take {unknown[0]}=; "
-            f"it takes {', '.join(sorted(known.__optional_keys__))}"
-        )
-
-
-def call_options_in(options: Mapping[str, object]) -> dict[str, Any]:
-    return {name: options[name] for name in CallOptions.__optional_keys__ & options.keys()}
+    check_options(options, known, method)

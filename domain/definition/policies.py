@@ -3,6 +3,7 @@
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Generic
 
+from sagafold.domain.checks import check_count, check_flag, check_seconds
 from sagafold.domain.definition.handlers import (
     NO_EFFECT,
     STATE,
@@ -12,18 +13,15 @@ from sagafold.domain.definition.handlers import (
     Handler,
     Lookup,
     S,
-    Seconds,
     Undo,
     bind,
-    check_count,
     check_factory,
-    check_flag,
     check_queue,
-    check_seconds,
 )
 from sagafold.domain.definition.limit import NO_ARGUMENTS, KeyArguments, Limit
 from sagafold.domain.definition.plan import Call
 from sagafold.domain.errors import DefinitionError
+from sagafold.domain.moments import Seconds
 
 DEFAULT_ATTEMPTS = 3
 UNSET = 0

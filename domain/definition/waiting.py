@@ -6,11 +6,17 @@ from uuid import UUID
 
 from sagafold.domain.definition import kinds
 from sagafold.domain.definition.chain import Chain
-from sagafold.domain.definition.handlers import S, Seconds
-from sagafold.domain.definition.options import Options, SignalOptions, WaitOptions, check_options
+from sagafold.domain.definition.handlers import S
+from sagafold.domain.definition.options import (
+    Options,
+    SignalOptions,
+    WaitOptions,
+    check_step_options,
+)
 from sagafold.domain.definition.plan import AnyStep, Delay, SignalWait, WorkflowWait
 from sagafold.domain.definition.policies import Bindings
 from sagafold.domain.errors import DefinitionError
+from sagafold.domain.moments import Seconds
 
 
 class Waiting(Chain[S]):
@@ -25,7 +31,7 @@ class Waiting(Chain[S]):
         **options: Unpack[Options[S]],
     ) -> Self:
         """Wait this long, or until the moment in `state[until]`."""
-        check_options(options, Options, "delay")
+        check_step_options(options, Options, "delay")
         length = kinds.duration(seconds, minutes, hours, days)
         if until is not None and length:
             raise DefinitionError("a delay takes a length or until=, not both")
@@ -36,7 +42,7 @@ class Waiting(Chain[S]):
         self, signal: str | None = None, /, **options: Unpack[SignalOptions[S]]
     ) -> Self:
         """Wait for a signal. Its payload goes under `result_key`, or merges without one."""
-        check_options(options, SignalOptions, "wait_for_signal")
+        check_step_options(options, SignalOptions, "wait_for_signal")
         if isinstance(signal, list | tuple):
             raise DefinitionError(
                 "wait_for_signal takes one name; use wait_for_signals for several"
@@ -52,7 +58,7 @@ class Waiting(Chain[S]):
         **options: Unpack[SignalOptions[S]],
     ) -> Self:
         """Wait for several signals. `result_key` gets their payloads by name."""
-        check_options(options, SignalOptions, "wait_for_signals")
+        check_step_options(options, SignalOptions, "wait_for_signals")
         needed = kinds.quorum(mode, quorum, "any", len(kinds.signal_names(signals)))
         return self._signals(signals, options, quorum=needed, several=True)
 
@@ -65,7 +71,7 @@ class Waiting(Chain[S]):
         **options: Unpack[WaitOptions[S]],
     ) -> Self:
         """Wait for `engine.approve` or `engine.reject`, and record who decided."""
-        check_options(options, WaitOptions, "wait_for_approval")
+        check_step_options(options, WaitOptions, "wait_for_approval")
         names = [options.get("name") or "approval" if signal is None else signal]
         return self._signals(names, options, approval=True, on_reject=kinds.jump_target(on_reject))
 
@@ -73,7 +79,7 @@ class Waiting(Chain[S]):
         self, id_or_state_key: UUID | str, **options: Unpack[WaitOptions[S]]
     ) -> Self:
         """Wait until another workflow completes. `result_key` gets its final state."""
-        check_options(options, WaitOptions, "wait_for_workflow")
+        check_step_options(options, WaitOptions, "wait_for_workflow")
         if not isinstance(id_or_state_key, UUID | str):
             raise DefinitionError(
                 f"wait_for_workflow takes one id or state key, not {id_or_state_key!r:.80}; use "
@@ -91,7 +97,7 @@ class Waiting(Chain[S]):
         **options: Unpack[WaitOptions[S]],
     ) -> Self:
         """Wait for several workflows. `result_key` gets the winners' final states, as listed."""
-        check_options(options, WaitOptions, "wait_for_workflows")
+        check_step_options(options, WaitOptions, "wait_for_workflows")
         fields = kinds.awaited(ids_or_state_key)
         fields["quorum"] = kinds.quorum(mode, quorum, "any", len(fields.get("targets", ())) or None)
         name = self._name(options, None, "wait_for_workflows")

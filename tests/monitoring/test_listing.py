@@ -98,10 +98,10 @@ def test_a_step_shared_by_many_workflows_is_listed_across_them_all(open_engine):
         ({"limit": 0}, "limit"),
         ({"cursor": "1; DROP"}, "not the cursor"),
         ({"since": datetime(2030, 1, 1)}, "time zone"),
-        ({"blocked": "no"}, "True, False or None"),
+        ({"blocked": "no"}, "must be True or False"),
         ({"name": ""}, "name"),
         ({"parent": "x"}, "not a workflow id"),
-        ({"state": "failed"}, "unknown argument: state"),
+        ({"state": "failed"}, "does not take state="),
     ],
 )
 def test_a_bad_filter_is_refused_by_name(open_engine, arguments, cause):

@@ -62,7 +62,7 @@ def test_pages_cross_runs_and_divide_one_that_has_many(engine, shop, resolving):
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
-    [({"cursor": "1_2"}, "cursor"), ({"limit": 0}, "limit"), ({"nam": "x"}, "unknown argument")],
+    [({"cursor": "1_2"}, "cursor"), ({"limit": 0}, "limit"), ({"nam": "x"}, "does not take nam=")],
 )
 def test_a_bad_request_for_effects_names_its_cause(open_engine, arguments, cause):
     with pytest.raises(InvalidArgument, match=cause):

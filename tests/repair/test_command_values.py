@@ -82,7 +82,7 @@ def test_any_command_but_a_fork_can_be_given_in_bulk(engine):
         (lambda: Retry(force=True), "unknown argument: force"),
         (lambda: Retry(expected_version="3"), "expected_version must be a whole number"),
         (lambda: Retry(idempotency_key=""), "must not be empty"),
-        (lambda: Rewind(compensate="no"), "True, False or None"),
+        (lambda: Rewind(compensate="no"), "must be True or False"),
         (lambda: Signal(), "Signal needs name="),
         (lambda: Resolve(key=7), "key: Input should be a valid string, not 7"),
     ],
