@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from sagafold.domain.decide.due import due
 from sagafold.infrastructure import limit_table
+from sagafold.infrastructure.chunks import chunks
 from sagafold.infrastructure.queue import Queue
 from sagafold.infrastructure.runs import Runs
 from sagafold.infrastructure.store import Store
@@ -61,10 +62,10 @@ def oldest_due(runs: Runs, now: int) -> int | None:
     [(lapse,)] = store.query(_OLDEST_LAPSE, () if store.has_clock else (now,))
     oldest = min(filter(None, (lapse, limit_table.unserved_since(store, now))), default=None)
     offered = limit_table.offered_since(store) if candidates else {}
-    for start in range(0, len(candidates), _AT_ONCE):
-        if oldest is not None and oldest <= candidates[start][0]:
+    for some in chunks(candidates, _AT_ONCE):
+        if oldest is not None and oldest <= some[0][0]:
             break
-        run_ids = {run_id for _, run_id in candidates[start : start + _AT_ONCE]}
+        run_ids = {run_id for _, run_id in some}
         moments = list(_due_since(runs, run_ids, holds, offered, now))
         oldest = min(moments if oldest is None else [oldest, *moments], default=None)
     return None if oldest is None else int(oldest)

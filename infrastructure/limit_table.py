@@ -11,6 +11,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from sagafold.domain.moments import SECOND
+from sagafold.infrastructure.chunks import chunks
 from sagafold.infrastructure.limit_usage import OFFER_LASTS, Caps, Holding, Offer, Usage
 from sagafold.infrastructure.store import Store
 
@@ -112,8 +113,8 @@ class LimitTable:
         """Without `sync`, it is the worker's next commit that takes this to the disk."""
         granted: dict[str, Grants] = {}
         buckets = sorted(notices)  # Rows are locked in this order.
-        for start in range(0, len(buckets), _BATCH):
-            left = {bucket: notices[bucket] for bucket in buckets[start : start + _BATCH]}
+        for some in chunks(buckets, _BATCH):
+            left = {bucket: notices[bucket] for bucket in some}
             for _ in range(_QUICK_TRIES):
                 if not self._try_quickly(left, now, sync, granted):
                     break

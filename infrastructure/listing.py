@@ -12,6 +12,7 @@ from itertools import accumulate, product
 from typing import Any, NamedTuple
 
 from sagafold.domain.run import Status
+from sagafold.infrastructure.chunks import chunks
 from sagafold.infrastructure.store import Store
 from sagafold.projections.rows import BUSY
 
@@ -137,8 +138,8 @@ class RunListing:
         rest = [*_period(criteria, after), _matches(left, self._store)]
         ranges = [_all([prefix, *rest]) for prefix in prefixes]
         found = {}
-        for start in range(0, len(ranges), _MOST_RANGES):
-            for row in self._merge(ranges[start : start + _MOST_RANGES], limit, columns):
+        for some in chunks(ranges, _MOST_RANGES):
+            for row in self._merge(some, limit, columns):
                 found[Place(*row[:2])] = row[2:]
         return sorted(found.items(), reverse=True)[:limit]
 
@@ -226,7 +227,7 @@ class RunListing:
         )
         return sorted(((Place(*row[:2]), row[2:]) for row in rows), reverse=True)
 
-    def _merge(self, ranges: list[Condition], limit: int, columns: Sequence[str]) -> list[Any]:
+    def _merge(self, ranges: Sequence[Condition], limit: int, columns: Sequence[str]) -> list[Any]:
         order = f"ORDER BY created_at DESC, seq DESC LIMIT {limit:d}"
         heads = " UNION ALL ".join(
             f"SELECT * FROM (SELECT created_at, seq FROM {{runs}} WHERE {condition.sql} "

@@ -12,6 +12,7 @@ from sagafold.domain.decide.due import due
 from sagafold.domain.moments import to_datetime
 from sagafold.domain.run import Run
 from sagafold.infrastructure import snapshots, tag_index
+from sagafold.infrastructure.chunks import chunks
 from sagafold.infrastructure.journal import Journal
 from sagafold.infrastructure.lines import Line, line_of
 from sagafold.infrastructure.row_statements import ROW_COLUMNS
@@ -162,8 +163,7 @@ def put(store: Store, rows: dict[str, StoredRow]) -> None:
         (run_id, *facts, lane, None if wake_at is None else str(wake_at))
         for run_id, (facts, _, (lane, wake_at), *_) in rows.items()
     ]
-    for start in range(0, len(values), _ROWS_A_PUT):
-        some = values[start : start + _ROWS_A_PUT]
+    for some in chunks(values, _ROWS_A_PUT):
         store.execute(_PUT % ", ".join([_MARKS] * len(some)), list(chain.from_iterable(some)))
     tag_index.put(store, {run_id: row.tags for run_id, row in rows.items()})
     if moves := {run_id: row.line for run_id, row in rows.items() if row.line}:

@@ -1,6 +1,6 @@
 """One bulk command: choosing its runs, trying it on them in memory, and committing it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
@@ -16,6 +16,7 @@ from sagafold.domain import operations
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.errors import InvalidArgument, SagafoldError, StoreError, StoreUnavailable
 from sagafold.domain.events import Signature
+from sagafold.infrastructure.chunks import chunks
 from sagafold.infrastructure.listing import Criteria, Listed, RunListing
 from sagafold.infrastructure.operations import last_event, reached_by, record
 from sagafold.infrastructure.read_ahead import read_relatives
@@ -70,7 +71,7 @@ class Batch:
 
     def plan(self, limit: int | None) -> BatchReport:
         plan, reached = BatchReport(self._command.verb, self.name), set[str]()
-        for chunk in _chunks(self._candidates(plan)):
+        for chunk in chunks(self._candidates(plan), RUNS_PER_COMMIT):
             transaction, findings = self._runs.begin(), self._survey(chunk)
             self._read_relatives(findings, transaction)
             for run_id, finding in findings.items():
@@ -98,7 +99,7 @@ class Batch:
             self._mark(
                 operations.BatchStarted(command=plan.command, selection=selection, **self._by)
             )
-        for chunk in _chunks([str(run_id) for run_id in plan.repaired]):
+        for chunk in chunks([str(run_id) for run_id in plan.repaired], RUNS_PER_COMMIT):
             _add(report, self._commit(chunk))
             done += len(chunk)
             if progress:
@@ -124,7 +125,7 @@ class Batch:
             newest_first = self._listing.every(self._selection.criteria)
             return [run.id for run in newest_first if not run.inert][::-1]
         found: list[Listed] = []
-        for chunk in _chunks(self._selection.ids):
+        for chunk in chunks(self._selection.ids, RUNS_PER_COMMIT):
             known = self._listing.among(Criteria(), chunk)
             found += known.values()
             missing = f"there is no such workflow in {self._runs.store.description}"
@@ -242,11 +243,6 @@ class Batch:
 
     def _has_emitted(self, saga: WorkflowAggregate) -> bool:
         return any(isinstance(event, self._command.event) for event in saga.pending_events)
-
-
-def _chunks(run_ids: Sequence[str]) -> Iterator[Sequence[str]]:
-    for start in range(0, len(run_ids), RUNS_PER_COMMIT):
-        yield run_ids[start : start + RUNS_PER_COMMIT]
 
 
 def _count(report: BatchReport, plan: CommandPlan, steps_to_rerun: list[str]) -> None:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
 
 from sagafold.api.arguments import DispatchOptions
@@ -17,6 +17,7 @@ from sagafold.domain.schedules.events import TicksSkipped
 from sagafold.domain.schedules.state import SCHEDULE_TAG, TICK_TAG, ScheduleState
 from sagafold.domain.state import Limits
 from sagafold.domain.tags import OwnTags, check_new_tags
+from sagafold.infrastructure.chunks import chunks
 from sagafold.infrastructure.logs import log
 from sagafold.infrastructure.runs import Runs
 from sagafold.infrastructure.schedules import ScheduleStore
@@ -105,8 +106,8 @@ class Timetable:
             for name, each in self._declarations.items()
             if decide.is_new(states[name], each, self._build)
         ]
-        for start in range(0, len(new), _IN_A_COMMIT):
-            self._runs.exclusively(partial(self._declare, new[start : start + _IN_A_COMMIT]))
+        for some in chunks(new, _IN_A_COMMIT):
+            self._runs.exclusively(partial(self._declare, some))
         for name in states.keys() - new:
             if states[name].declaration != self._declarations[name]:
                 log(
@@ -116,7 +117,7 @@ class Timetable:
                 )
         self._has_declared = True
 
-    def _declare(self, names: list[str], transaction: Transaction) -> None:
+    def _declare(self, names: Sequence[str], transaction: Transaction) -> None:
         now, states = transaction.now, self._stored.load(names).values()
         changes = (
             (state, decide.declare(state, self._declarations[state.name], self._build, now))
@@ -157,15 +158,14 @@ class Timetable:
         going = self._going(states)
         ready = [state.name for state in states if decide.is_ready(state, now, going)]
         self._awaited = {str(s.last_run) for s in states if s.requested and s.last_run}
-        for start in range(0, len(ready), _IN_A_COMMIT):
-            some = ready[start : start + _IN_A_COMMIT]
+        for some in chunks(ready, _IN_A_COMMIT):
             for skipped in self._runs.exclusively(partial(self._fire, some)):
                 _log_skipped(skipped)
         if ready and any(state.requested for state in states):
             self.look()
         return bool(ready)
 
-    def _load_startable(self, names: list[str]) -> list[ScheduleState]:
+    def _load_startable(self, names: Sequence[str]) -> list[ScheduleState]:
         """An older build follows a newer timing, but cannot dispatch an input that it lacks."""
         return [
             state
@@ -177,7 +177,7 @@ class Timetable:
         phases = self._runs.store.phases([str(s.last_run) for s in states if s.last_run])
         return {run_id for run_id, phase in phases.items() if phase != "settled"}
 
-    def _fire(self, names: list[str], transaction: Transaction) -> list[TicksSkipped]:
+    def _fire(self, names: Sequence[str], transaction: Transaction) -> list[TicksSkipped]:
         now, states = transaction.now, self._load_startable(names)
         going, skipped = self._going(states), []
         made: dict[str, WorkflowAggregate] = {}

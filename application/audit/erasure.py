@@ -1,9 +1,10 @@
 """Erasing runs, and every run that began with a copy of their data."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from uuid import UUID
 
 from sagafold.audit.retention import Kept, Pruner
+from sagafold.infrastructure.chunks import chunks
 from sagafold.infrastructure.listing import RunListing
 from sagafold.infrastructure.store import Store
 
@@ -26,17 +27,15 @@ def erase_onward(store: Store, pruner: Pruner, run_ids: list[str]) -> Erased:
     """
     listing, seen, earlier = RunListing(store), set(run_ids), []
     while run_ids:
-        for some in _chunks(run_ids):
+        for some in chunks(run_ids, _AT_ONCE):
             rows = {row[0]: row[1:] for row in listing.rows(some, ("id", "parent", "inert"))}
             parents = store.phases({parent for parent, _ in rows.values() if parent})
             earlier += [UUID(i) for i in some if i in rows and rows[i][1] == "erased"]
             # A child goes or stays with its parent.
             roots = [i for i in some if i in rows and rows[i][0] not in parents]
             pruner.remove([root for root in roots if rows[root][1] != "erased"])
-        run_ids = [i for some in _chunks(run_ids) for i in listing.begun_by(some) if i not in seen]
+        run_ids = [
+            i for some in chunks(run_ids, _AT_ONCE) for i in listing.begun_by(some) if i not in seen
+        ]
         seen.update(run_ids)
     return Erased(dict.fromkeys([*pruner.report.removed, *earlier]), pruner.report.kept)
-
-
-def _chunks(run_ids: list[str]) -> Iterator[list[str]]:
-    return (run_ids[start : start + _AT_ONCE] for start in range(0, len(run_ids), _AT_ONCE))
