@@ -49,3 +49,13 @@ def check_options(
     if options and (unknown := options.keys() - known.__optional_keys__):
         names = ", ".join(sorted(known.__optional_keys__))
         raise error(f"{call} does not take {min(unknown)}=; it takes {names}")
+
+
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """For `json.loads`. Readers disagree on which of two equal keys counts."""
+    members: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in members:
+            raise ValueError(f"the key {key!r:.80} appears twice")
+        members[key] = value
+    return members

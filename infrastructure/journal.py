@@ -110,3 +110,7 @@ class Journal:
     def unwrap(self, state: bytes) -> bytes:
         packed = self._cipher.decrypt(state) if self._cipher else state
         return self._compressor.decompress(packed) if self._compressor else packed
+
+
+PLAIN = Journal()
+"""For events outside a store, which are neither compressed nor encrypted."""

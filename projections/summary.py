@@ -1,6 +1,6 @@
 """A run as the listing shows it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Any, Literal
@@ -8,6 +8,7 @@ from uuid import UUID
 
 from sagafold.domain.moments import to_datetime
 from sagafold.domain.run import Status
+from sagafold.projections.pages import Page
 
 
 @dataclass(frozen=True)
@@ -40,14 +41,8 @@ class WorkflowSummary:
     attention_reason: str | None
 
 
-class WorkflowPage(list[WorkflowSummary]):
+class WorkflowPage(Page[WorkflowSummary]):
     """A list of summaries. Pass `next_cursor` as `cursor=` for more; it is None at the end."""
-
-    def __init__(
-        self, runs: Iterable[WorkflowSummary] = (), next_cursor: str | None = None
-    ) -> None:
-        super().__init__(runs)
-        self.next_cursor = next_cursor
 
 
 _FIELDS = [field.name for field in fields(WorkflowSummary)]

@@ -10,6 +10,7 @@ from typing import Any, Literal, Union, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from sagafold.api.command import Command, Spelling
+from sagafold.domain.checks import without_repeats
 from sagafold.domain.errors import InvalidArgument
 
 Shape = Literal["flag", "json", "object", "list", "number", "step", "text"]
@@ -68,7 +69,7 @@ def load_json(source: str | bytes, what: str) -> Any:
     """It refuses a repeated key, and a number that is not finite."""
     try:
         return json.loads(
-            source, object_pairs_hook=_without_repeats, parse_float=_finite, parse_constant=_finite
+            source, object_pairs_hook=without_repeats, parse_float=_finite, parse_constant=_finite
         )
     except (ValueError, RecursionError) as error:
         raise InvalidArgument(f"{what} is not valid JSON: {error}") from None
@@ -78,12 +79,3 @@ def _finite(text: str) -> float:
     if not math.isfinite(number := float(text)):
         raise ValueError(f"{text:.40} is not a finite number")
     return number
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in members:
-            raise ValueError(f"the key {key!r:.80} appears twice")
-        members[key] = value
-    return members

@@ -319,7 +319,9 @@ class GoingBack(Command):
         patch, result = self._patch(run, target, registry), None
         if self.result is not None or (target.call and "result" in self.model_fields_set):
             step = run.history.marks[target.mark].step
-            result = call_result(run, step, self.result, registry) if target.call else ""
+            result = (
+                call_result(run, run.plan.steps[step], self.result, registry) if target.call else ""
+            )
         target = structs.replace(target, patch=patch, result=result)
         return rewind.Rewind(target, repeat=tuple(self.repeat or ()), **choices)
 

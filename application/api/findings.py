@@ -5,7 +5,7 @@ from typing import Any
 
 from sagafold import models
 from sagafold.domain.decide.resolving import Finding
-from sagafold.domain.definition.plan import RESULT, Task
+from sagafold.domain.definition.plan import RESULT, AnyStep, Task
 from sagafold.domain.definition.restart import Restart
 from sagafold.domain.effects.effect import Effect
 from sagafold.domain.errors import InvalidArgument
@@ -21,10 +21,10 @@ def finding_for(run: Run, effect: Effect, outcome: Any, result: Any, registry: R
     if outcome != "happened" or result is None:
         return Finding(outcome)
     model, what = registry.model(run.plan), "the result"
-    if effect.final and run.plan.body:  # Its step is not among those of this round.
-        return Finding(outcome, pack({RESULT: write_by_type(result, "the result", run.limits)}))
     if run.plan.body:
-        return Finding(outcome, call_result(run, effect.site.step, result, registry))
+        # The step of an earlier round's effect is not among those of this round.
+        step = None if effect.final else run.plan.steps[effect.site.step]
+        return Finding(outcome, call_result(run, step, result, registry))
     if effect.site.role == "item":
         return Finding(outcome, models.encode_item(None, None, result, run.limits).decode())
     if isinstance(result, Restart) and effect.site.role == "step":
@@ -47,9 +47,8 @@ def finding_for(run: Run, effect: Effect, outcome: Any, result: Any, registry: R
     return Finding(outcome, pack(written(state, encoded, merged)), next_step)
 
 
-def call_result(run: Run, index: int, result: Any, registry: Registry) -> str:
+def call_result(run: Run, step: AnyStep | None, result: Any, registry: Registry) -> str:
     """What a person gives as the result of a function's call. Without the code, a worker checks."""
-    step = run.plan.steps[index]
     binding = registry.lookup(run.plan, step.call.handler) if isinstance(step, Task) else None
     if binding and binding.codec:
         return pack(binding.codec.write(result, run.limits, given=True))

@@ -1,7 +1,7 @@
 """The open effects of the whole store, a page at a time."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 from typing import Unpack
@@ -13,6 +13,7 @@ from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.errors import InvalidArgument
 from sagafold.infrastructure.listing import Criteria, Place, RunListing
 from sagafold.projections.effects import Effect, effect_of
+from sagafold.projections.pages import Page
 
 _MOST_RUNS_AT_ONCE = 200
 
@@ -23,12 +24,8 @@ def open_effects_of(saga: WorkflowAggregate, after: int) -> Iterator[tuple[int, 
     return ((n, effect_of(saga, ledger[n])) for n in sorted(ledger.open) if n > after)
 
 
-class EffectPage(list[Effect]):
+class EffectPage(Page[Effect]):
     """A list of effects. Pass `next_cursor` as `cursor=` for more; it is None at the end."""
-
-    def __init__(self, effects: Iterable[Effect] = (), next_cursor: str | None = None) -> None:
-        super().__init__(effects)
-        self.next_cursor = next_cursor
 
 
 def list_effects(

@@ -13,11 +13,9 @@ from sagafold.audit.findings import Broken
 from sagafold.domain import events as ev
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.errors import describe
-from sagafold.infrastructure.journal import Journal, chain_hash, split
+from sagafold.infrastructure.journal import PLAIN, Journal, chain_hash, split
 from sagafold.infrastructure.store import Store
 from sagafold.infrastructure.streams import STREAM_ID, Row, extents_of, read_streams
-
-PLAIN = Journal()
 
 
 def checked(stream: str, rows: Iterable[Row], journal: Journal) -> Iterator[ev.Event]:

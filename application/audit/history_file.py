@@ -17,8 +17,9 @@ from sagafold.audit.findings import Broken, InvalidFile, Problem, Verification, 
 from sagafold.audit.readable import require_readable
 from sagafold.domain import events as ev
 from sagafold.domain.aggregate import WorkflowAggregate
+from sagafold.domain.checks import without_repeats
 from sagafold.domain.errors import storable
-from sagafold.infrastructure.journal import split, unsplit
+from sagafold.infrastructure.journal import PLAIN, split, unsplit
 from sagafold.infrastructure.streams import STREAM_ID, Row
 
 KIND = "sagafold-history"
@@ -122,18 +123,10 @@ def _load(source: Source) -> Document:
 
 def _parse(content: bytes, name: str) -> Document:
     try:
-        tree = json.loads(content, object_pairs_hook=_members)
+        tree = json.loads(content, object_pairs_hook=without_repeats)
     except (ValueError, RecursionError) as error:
         raise InvalidFile(f"{name} is not valid JSON: {error!s:.200}") from None
     return _convert(tree, name)
-
-
-def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Readers disagree on which of two equal keys counts, so one could hide the other."""
-    members = dict(pairs)
-    if len(members) < len(pairs):
-        raise ValueError("an object has the same key twice")
-    return members
 
 
 def _convert(tree: Any, name: str) -> Document:
@@ -191,7 +184,7 @@ def _events(stream: Stream) -> list[ev.Event]:
         (entry.version, entry.topic, entry.plaintext, place, None)
         for place, entry in enumerate(stream.events)
     ]
-    events = list(chain.checked(stream.id, rows, chain.PLAIN))
+    events = list(chain.checked(stream.id, rows, PLAIN))
     for event in events:
         version, is_start = event.originator_version, type(event) is ev.WorkflowStarted
         stands_in = type(event) is ev.EarlierRounds and event is not events[0]

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from sagafold.audit.chain import PLAIN
 from sagafold.audit.findings import Broken
 from sagafold.audit.interventions import records_of
 from sagafold.domain import events as ev
@@ -10,6 +9,7 @@ from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.errors import describe
 from sagafold.domain.moments import to_datetime
 from sagafold.domain.state import decode_state
+from sagafold.infrastructure.journal import PLAIN
 from sagafold.infrastructure.stored_rows import row_of
 from sagafold.projections.effects import effects_of
 from sagafold.projections.status import status_of

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from types import FrameType
 from typing import Any, NamedTuple, get_type_hints
 
+from sagafold.domain.definition.handlers import without_partials
 from sagafold.domain.definition.signatures import signature_of
 from sagafold.domain.errors import CodeMismatch, DefinitionError, StateError, describe
 from sagafold.domain.state import Limits, State
@@ -17,8 +18,7 @@ Reader = Callable[[Form, bytes, str], Any]
 
 def code_of(function: Any) -> Any:
     """The function that a partial, or an object with `__call__`, comes down to."""
-    while isinstance(function, partial):
-        function = function.func
+    function = without_partials(function)
     is_object = not (inspect.isroutine(function) or hasattr(function, "__wrapped__"))
     return type(function).__call__ if is_object else function
 

@@ -21,11 +21,11 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
-from sagafold.domain.checks import check_flag, check_name, check_options
+from sagafold.domain.checks import check_name, check_options
 from sagafold.domain.definition.compile import Definition, resolved
 from sagafold.domain.definition.handlers import STATE, Binding, NoEffect, name_of
 from sagafold.domain.definition.limit import KeyArguments
-from sagafold.domain.definition.options import Attempts, CallOptions, call_options_in
+from sagafold.domain.definition.options import Attempts, CallOptions, call_options_in, is_pivot
 from sagafold.domain.definition.plan import RESULT, Task
 from sagafold.domain.definition.policies import Bindings, refuse_undo_of_pure
 from sagafold.domain.definition.same_code import is_same
@@ -154,9 +154,7 @@ class StepFunction(Generic[P, R]):
                 f"{self.place}: a call's arguments are stored, so it has no `self`; make the step "
                 f"from a bound method, as in step(service.{self.name})"
             )
-        self.is_pivot = check_flag(options.get("pivot", False), "pivot")
-        if self.is_pivot and options.get("pure"):
-            raise DefinitionError(f"the step {self.name!r} is pure, so it cannot be a pivot")
+        self.is_pivot = is_pivot(options, self.name)
         self._options = call_options_in(options)
         self.has_limit = options.get("limit") is not None
         self._undo: tuple[Callable[..., Any], dict[str, Any]] | None = None

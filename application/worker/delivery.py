@@ -23,19 +23,18 @@ from sagafold.domain.errors import (
 )
 from sagafold.domain.repeats import require_same_dispatch
 from sagafold.infrastructure.inbox import RUNS_AT_ONCE, Entry, Sent, Start
-from sagafold.infrastructure.journal import Journal
+from sagafold.infrastructure.journal import PLAIN
 from sagafold.infrastructure.logs import log
 from sagafold.infrastructure.runs import Runs
 from sagafold.infrastructure.transaction import Transaction
 
 T = TypeVar("T")
-_PLAIN = Journal()
 
 
 def start_of(saga: WorkflowAggregate) -> Start:
     """A run that has yet to be stored, as the inbox holds it. The saga cannot be stored after."""
     events = saga.collect_events()
-    stored = [_PLAIN.seal(event, saga.run.id, "") for event in events]
+    stored = [PLAIN.seal(event, saga.run.id, "") for event in events]
     first = events[0]
     return Start(
         first.at,
@@ -49,7 +48,7 @@ def begun(run_id: str, start: Start) -> WorkflowAggregate:
     """The reverse of `start_of`."""
     saga = WorkflowAggregate.blank(UUID(run_id))
     for version, topic, text in start.events:
-        event = _PLAIN.open(saga.id, version, topic, text.encode())
+        event = PLAIN.open(saga.id, version, topic, text.encode())
         saga.emit(event, event.at)
     return saga
 

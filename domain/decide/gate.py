@@ -81,7 +81,7 @@ def _stakes_in_child(
     choice: Choice,
 ) -> list[Stake]:
     """No undo reaches a child's earlier rounds, and starting it over would do them again."""
-    stakes = stakes_after(child, tx, 0, _choice_for_child(saga.run, effect, choice))
+    stakes = stakes_after(child, tx, 0, _choice_for_child(effect, choice))
     if child.run.ledger.stood and (choice.afresh or not _is_accounted_for(saga.run, effect)):
         accepted = choice.consent.everything or choice.consent.names_it(effect.site)
         stakes.append(Stake(saga, effect, "repeated" if accepted else "undecided"))
@@ -111,7 +111,7 @@ def _took_signals(run: Run, effect: Effect) -> bool:
     return any(taken.visit == effect.id for taken in (*run.inbox.consumed, *run.inbox.spent))
 
 
-def _choice_for_child(run: Run, effect: Effect, choice: Choice) -> Choice:
+def _choice_for_child(effect: Effect, choice: Choice) -> Choice:
     terms, recurs = effect.terms, choice.recurs(effect)
     if choice.consent.names_it(effect.site):
         choice, recurs = replace(choice, consent=Consent(everything=True)), False

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, Generic, Self
 
-from sagafold.domain.checks import check_flag
 from sagafold.domain.definition import kinds
 from sagafold.domain.definition.compile import (
     Defined,
@@ -15,6 +14,7 @@ from sagafold.domain.definition.compile import (
     compile_definition,
 )
 from sagafold.domain.definition.handlers import STATE, Binding, S
+from sagafold.domain.definition.options import is_pivot
 from sagafold.domain.definition.plan import AnyStep, Guard
 from sagafold.domain.definition.policies import Bindings
 from sagafold.domain.errors import DefinitionError
@@ -85,9 +85,7 @@ class Chain(Defined, Generic[S]):
     ) -> Self:
         if (when := options.get("when")) is not None:
             fields["guards"] = (Guard(code.pure(f"{name}/when", when, STATE, "when")),)
-        pivot = check_flag(options.get("pivot", False), "pivot")
-        if pivot and options.get("pure"):
-            raise DefinitionError(f"the step {name!r} is pure, so it cannot be a pivot")
+        pivot = is_pivot(options, name)
         if child:
             fields["child"] = child.plan
             if child.plan.depth >= MOST_LEVELS:

@@ -160,9 +160,14 @@ def check_factory(factory: Any) -> None:
     _check_call(factory, (), f"{wanted}, that needs no arguments")
 
 
-def name_of(target: Any) -> str | None:
+def without_partials(target: Any) -> Any:
     while isinstance(target, functools.partial):
         target = target.func
+    return target
+
+
+def name_of(target: Any) -> str | None:
+    target = without_partials(target)
     name = getattr(target, "__name__", None)
     if not isinstance(name, str):
         name = type(target).__name__

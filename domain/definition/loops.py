@@ -10,9 +10,10 @@ from msgspec.structs import replace
 from sagafold.domain.definition.compile import Draft
 from sagafold.domain.definition.plan import Guard, Loop, Plan
 from sagafold.domain.definition.policies import Bindings
+from sagafold.domain.definition.unnamed import STEMS
 from sagafold.domain.errors import DefinitionError
 
-_NUMBERED = re.compile(r"(step|parallel|for_each|delay|wait_for_workflows?)_([0-9]+)")
+_NUMBERED = re.compile(rf"({STEMS})_([0-9]+)")
 _NAME_FIELDS = {"name", "handler", "condition", "reducer", "match", "payload_model"}
 
 

@@ -5,7 +5,7 @@ from typing import Any, Generic, TypedDict
 
 from pydantic import BaseModel
 
-from sagafold.domain.checks import check_options
+from sagafold.domain.checks import check_flag, check_options
 from sagafold.domain.definition.handlers import Condition, Factory, Lookup, S
 from sagafold.domain.definition.limit import Limit
 from sagafold.domain.definition.policies import RetryPolicy
@@ -76,3 +76,10 @@ def check_step_options(options: Mapping[str, object], known: Any, method: str) -
             f"an undo follows its step: write .{method}(...).compensate_with(...)"
         )
     check_options(options, known, method)
+
+
+def is_pivot(options: Mapping[str, object], step: str) -> bool:
+    pivot = check_flag(options.get("pivot", False), "pivot")
+    if pivot and options.get("pure"):
+        raise DefinitionError(f"the step {step!r} is pure, so it cannot be a pivot")
+    return pivot

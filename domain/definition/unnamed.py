@@ -6,14 +6,15 @@ Such a handler is known by a fingerprint of its code. A run waits for a build th
 import re
 import zlib
 from collections.abc import Collection, Iterator
-from functools import partial
 from types import CodeType
 from typing import Any
 
-from sagafold.domain.definition.handlers import Binding, name_of
+from sagafold.domain.definition.handlers import Binding, name_of, without_partials
 from sagafold.domain.definition.plan import Plan
 
-_NAMED_BY_PLACE = re.compile(r"(step|parallel|for_each|delay|wait_for_workflows?)(_\d+)+(/|$)")
+STEMS = "step|parallel|for_each|delay|wait_for_workflows?"
+"""How the name of a step that goes by its number begins, as a pattern."""
+_NAMED_BY_PLACE = re.compile(rf"({STEMS})(_\d+)+(/|$)")
 _MARK = "\x1f"
 """It parts a name from a fingerprint in a need. No name can have it."""
 
@@ -35,9 +36,7 @@ def fingerprints(
 
 
 def _identity(target: Any) -> object:
-    while isinstance(target, partial):
-        target = target.func
-    return name_of(target) or _body(getattr(target, "__code__", None))
+    return name_of(target) or _body(getattr(without_partials(target), "__code__", None))
 
 
 def _body(part: object) -> object:
