@@ -1,17 +1,14 @@
 """A command's fields as a person types them, on a command line or in a form."""
 
 import json
-import math
-import re
 from collections.abc import Mapping, Sequence
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
+from sagafold.api import commands
 from sagafold.api.command import Command, Spelling
-from sagafold.domain.checks import without_repeats
-from sagafold.domain.errors import InvalidArgument
 
 Shape = Literal["flag", "json", "object", "list", "number", "step", "text"]
 
@@ -61,21 +58,9 @@ def options_of(kind: type[Command]) -> list[Option]:
     return [Option(name, field) for name, field in fields if name != "batch" or kind.is_repair]
 
 
-def parse_step(text: str | None) -> int | str | None:
-    return int(text) if text and re.fullmatch("-?[0-9]{1,18}", text) else text
-
-
-def load_json(source: str | bytes, what: str) -> Any:
-    """It refuses a repeated key, and a number that is not finite."""
-    try:
-        return json.loads(
-            source, object_pairs_hook=without_repeats, parse_float=_finite, parse_constant=_finite
-        )
-    except (ValueError, RecursionError) as error:
-        raise InvalidArgument(f"{what} is not valid JSON: {error}") from None
-
-
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise ValueError(f"{text:.40} is not a finite number")
-    return number
+KINDS: dict[str, type[Command]] = {
+    kind.verb: kind
+    for kind in (getattr(commands, name) for name in commands.__all__)
+    if kind is not Command
+}
+"""Every command, by its verb."""

@@ -72,16 +72,6 @@ def _reason(given: Any) -> str | None:
     return optional_name(given, "attention_reason")
 
 
-def parse_tags(texts: list[str] | None, what: str = "--tag") -> dict[str, str] | None:
-    tags: dict[str, str] = {}
-    for name, equals, value in (text.partition("=") for text in texts or ()):
-        if not equals:
-            raise InvalidArgument(f"{what} takes NAME=VALUE, such as customer=42, not {name!r:.80}")
-        if tags.setdefault(name, value) != value:
-            raise InvalidArgument(f"{what} {name!r:.80} has two values, and a run has only one")
-    return tags or None
-
-
 def checked_criteria(filters: Filters) -> Criteria:
     """For a call that takes the filters and nothing else."""
     check_options(filters, Filters, "the listing", InvalidArgument)

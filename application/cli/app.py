@@ -13,7 +13,6 @@ from sagafold.infrastructure.migrations.migrate import MayChange, changing
 F = TypeVar("F", bound=Callable[..., None])
 Panel = Literal["Run", "Read", "Steer", "Audit and retention"]
 
-_OTHER_READERS = {"workers", "limits", "audit", "verify", "checkpoint", "export"}
 _GLOBAL = "Options of every command"
 _Db = Annotated[
     str | None,
@@ -65,23 +64,22 @@ def _before_any_command(
     current().choose(db, app, json)
 
 
-def _only_reads(name: str, panel: Panel, given: dict[str, Any]) -> bool:
-    """Such a command never migrates, since older processes may still be using the tables."""
-    lists_holds = name == "hold" and given["name"] is None
-    lists = lists_holds or (name == "unclaimed" and not given["drop"])
-    lists = lists or (name == "schedules" and given["action"] in ("list", "ticks"))
-    return panel == "Read" or name in _OTHER_READERS or lists or bool(given.get("dry_run"))
+def command(
+    name: str, panel: Panel, *, reads: bool | Callable[[dict[str, Any]], bool] = False
+) -> Callable[[F], F]:
+    """Register a command. It also accepts --db, --app and --json after its name.
 
-
-def command(name: str, panel: Panel) -> Callable[[F], F]:
-    """Register a command. It also accepts --db, --app and --json after its name."""
+    One that only `reads`, always or with the arguments given, never migrates the tables, since
+    older processes may still be using them. Nor does a dry run, or any command under "Read".
+    """
 
     def register(function: F) -> F:
         @wraps(function)
         def with_globals(db_: str | None, app_: str | None, json_: bool, **given: Any) -> None:
             current().choose(db_, app_, json_)
-            reads = _only_reads(name, panel, given)
-            with changing(MayChange.NEW_STORE if reads else MayChange.ANY_STORE):
+            only_reads = reads(given) if callable(reads) else reads
+            only_reads = only_reads or panel == "Read" or bool(given.get("dry_run"))
+            with changing(MayChange.NEW_STORE if only_reads else MayChange.ANY_STORE):
                 function(**given)
 
         parameters = [*inspect.signature(function, eval_str=True).parameters.values()] + [

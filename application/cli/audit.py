@@ -9,30 +9,26 @@ from typing import Annotated, Final
 
 import typer
 
+from sagafold.api.parsing import parse_tags, parse_time
 from sagafold.audit.findings import Findings, Verification
 from sagafold.audit.history_file import SCHEMA, read_history, verify_export
 from sagafold.audit.interventions import Intervention
 from sagafold.audit.retention import Pruned
-from sagafold.cli.output import plural
-from sagafold.cli.records import Format, FormatOption, print_records
-from sagafold.cli.shared import (
-    Actor,
-    Reason,
-    command,
+from sagafold.cli.app import command
+from sagafold.cli.invocation import open_engine
+from sagafold.cli.options import Actor, Reason, parse_duration, resolve_id
+from sagafold.cli.output import (
     fields_of,
     literal,
-    open_engine,
-    parse_duration,
-    parse_tags,
-    parse_time,
+    plural,
     print_json,
     print_table,
-    resolve_id,
     say,
     short,
     wants_json,
     warn,
 )
+from sagafold.cli.records import Format, FormatOption, print_records
 from sagafold.domain.errors import CommandRefused, InvalidArgument
 
 _GROUP: Final = "Audit and retention"
@@ -48,7 +44,7 @@ FollowersAt = Annotated[
 ]
 
 
-@command("audit", _GROUP)
+@command("audit", _GROUP, reads=True)
 def audit(
     workflow: Annotated[
         str | None, typer.Argument(metavar="[ID]", help="Only this workflow.")
@@ -69,8 +65,8 @@ def audit(
         command=kind,
         actor=actor,
         batch=batch,
-        since=None if since is None else parse_time(since, "--since"),
-        until=None if until is None else parse_time(until, "--until"),
+        since=parse_time(since, "--since"),
+        until=parse_time(until, "--until"),
         limit=limit,
     )
     if wants_json() or form is not Format.TABLE:
@@ -88,7 +84,7 @@ def _table_row(i: Intervention) -> tuple[object, ...]:
     return (i.at, i.command, *subject, i.actor, i.user, i.batch, i.reason, arguments)
 
 
-@command("verify", _GROUP)
+@command("verify", _GROUP, reads=True)
 def verify(
     checkpoint: Annotated[
         Path | None, typer.Option(help="Also check that all it saw is still there, unchanged.")
@@ -135,7 +131,7 @@ def _conclude(report: Findings, done: str, notes: list[str]) -> None:
         raise typer.Exit(1)
 
 
-@command("checkpoint", _GROUP)
+@command("checkpoint", _GROUP, reads=True)
 def checkpoint(output: Output = None) -> None:
     """Print every workflow's last hash and a digest of them, to keep elsewhere."""
     if output is None and wants_json():
@@ -147,7 +143,7 @@ def checkpoint(output: Output = None) -> None:
         say(taken.digest)
 
 
-@command("export", _GROUP)
+@command("export", _GROUP, reads=True)
 def export(
     workflow: Annotated[
         str | None, typer.Argument(metavar="ID", help="A workflow's id, or a unique prefix of it.")

@@ -10,12 +10,12 @@ import typer
 
 from sagafold.api.batch import OnProgress
 from sagafold.api.command import Command
-from sagafold.cli.output import plural
-from sagafold.cli.shared import (
+from sagafold.cli.invocation import open_engine
+from sagafold.cli.output import (
     coloured,
     console,
     fields_of,
-    open_engine,
+    plural,
     print_json,
     print_table,
     say,

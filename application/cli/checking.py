@@ -7,18 +7,10 @@ from typing import Annotated
 import typer
 
 from sagafold.api.counting import Counts
-from sagafold.cli.shared import (
-    command,
-    command_line,
-    fields_of,
-    open_engine,
-    parse_duration,
-    print_json,
-    print_table,
-    say,
-    text_of,
-    wants_json,
-)
+from sagafold.cli.app import command
+from sagafold.cli.invocation import command_line, open_engine
+from sagafold.cli.options import parse_duration
+from sagafold.cli.output import fields_of, print_json, print_table, say, text_of, wants_json
 from sagafold.engine import Engine
 
 

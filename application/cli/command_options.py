@@ -7,7 +7,8 @@ from typing import Annotated, Any
 import typer
 
 from sagafold.api.command import Command
-from sagafold.api.command_options import Option, parse_step
+from sagafold.api.command_options import Option
+from sagafold.api.parsing import parse_step
 from sagafold.cli.options import parse_json, parse_object
 from sagafold.domain.errors import InvalidArgument
 

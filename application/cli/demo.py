@@ -10,8 +10,9 @@ from typing import Annotated
 
 import typer
 
+from sagafold.cli.app import command
 from sagafold.cli.invocation import current
-from sagafold.cli.shared import command, console, print_json, wants_json
+from sagafold.cli.output import console, print_json, wants_json
 from sagafold.domain.errors import InvalidArgument
 
 _SQLITE = "sqlite:///"

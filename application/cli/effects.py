@@ -8,21 +8,13 @@ from typing import Annotated
 import typer
 
 from sagafold.api.filters import Filters
+from sagafold.cli.app import command
 from sagafold.cli.filters import listing_filters, spread
+from sagafold.cli.invocation import open_engine
+from sagafold.cli.options import resolve_id
+from sagafold.cli.output import coloured, literal, print_table, say, short, wants_json, warn
 from sagafold.cli.reading import call_details, step_of
 from sagafold.cli.records import Format, FormatOption, print_records
-from sagafold.cli.shared import (
-    coloured,
-    command,
-    literal,
-    open_engine,
-    print_table,
-    resolve_id,
-    say,
-    short,
-    wants_json,
-    warn,
-)
 from sagafold.domain.errors import InvalidArgument
 from sagafold.projections.effects import Effect
 

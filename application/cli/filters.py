@@ -2,16 +2,16 @@
 
 import inspect
 from collections.abc import Callable
-from datetime import datetime
 from functools import wraps
 from typing import Annotated, Any, TypeVar
 
 import typer
 
 from sagafold.api.filters import Filters
+from sagafold.api.parsing import parse_tags, parse_time
 from sagafold.api.selection import Selecting
 from sagafold.cli.id_file import read_ids
-from sagafold.cli.shared import parse_tags, parse_time, resolve_id
+from sagafold.cli.options import resolve_id
 
 T = TypeVar("T")
 
@@ -41,10 +41,6 @@ def spread(**groups: Callable[..., Any]) -> Callable[[Callable[..., T]], Callabl
 
 def _filter(name: str, text: str, metavar: str | None = None) -> Any:
     return typer.Option(name, help=text, metavar=metavar, rich_help_panel="Filters")
-
-
-def _time(text: str | None, what: str) -> datetime | None:
-    return None if text is None else parse_time(text, what)
 
 
 def listing_filters(
@@ -77,8 +73,8 @@ def listing_filters(
         "status": [one.strip() for text in status for one in text.split(",")] if status else None,
         "name": name,
         "version": version,
-        "since": _time(since, "--since"),
-        "until": _time(until, "--until"),
+        "since": parse_time(since, "--since"),
+        "until": parse_time(until, "--until"),
         "step": step,
         "parent": None if parent is None else resolve_id(parent),
         "tags": parse_tags(tag),
@@ -106,6 +102,6 @@ def history_filters(
         "error": error,
         "ran_step": ran_step,
         "ran_build": ran_build,
-        "ran_since": _time(ran_since, "--ran-since"),
-        "ran_until": _time(ran_until, "--ran-until"),
+        "ran_since": parse_time(ran_since, "--ran-since"),
+        "ran_until": parse_time(ran_until, "--ran-until"),
     }

@@ -4,23 +4,15 @@ from typing import Annotated
 
 import typer
 
-from sagafold.cli.shared import (
-    Actor,
-    IdempotencyKey,
-    Reason,
-    command,
-    open_engine,
-    print_json,
-    print_table,
-    say,
-    wants_json,
-    warn,
-)
+from sagafold.cli.app import command
+from sagafold.cli.invocation import open_engine
+from sagafold.cli.options import Actor, IdempotencyKey, Reason
+from sagafold.cli.output import print_json, print_table, say, wants_json, warn
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The workflow's name.")]
 
 
-@command("hold", "Steer")
+@command("hold", "Steer", reads=lambda given: given["name"] is None)
 def hold(
     name: Annotated[
         str | None, typer.Argument(metavar="NAME", help="Left out, the holds are listed.")

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from uuid import UUID
 
-from sagafold.cli.shared import resolve_id, warn
+from sagafold.cli.options import resolve_id
+from sagafold.cli.output import warn
 from sagafold.domain.errors import AmbiguousId, InvalidArgument, WorkflowNotFound
 
 _ID = re.compile("[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)

@@ -5,12 +5,12 @@ from typing import Annotated
 import typer
 
 from sagafold.api.filters import Filters
+from sagafold.cli.app import command
 from sagafold.cli.filters import listing_filters, spread
-from sagafold.cli.shared import (
+from sagafold.cli.invocation import open_engine
+from sagafold.cli.output import (
     Styled,
     coloured,
-    command,
-    open_engine,
     print_json,
     print_table,
     say,

@@ -4,7 +4,9 @@ from typing import Annotated
 
 import typer
 
-from sagafold.cli.shared import command, open_engine, print_json, say, wants_json, warn
+from sagafold.cli.app import command
+from sagafold.cli.invocation import open_engine
+from sagafold.cli.output import print_json, say, wants_json, warn
 from sagafold.domain.errors import SagafoldError
 from sagafold.infrastructure.migrations.migrate import VERSION, MayChange, MigrationNeeded, changing
 

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any
 from uuid import UUID
@@ -11,7 +11,7 @@ from uuid import UUID
 import typer
 
 from sagafold.api.arguments import workflow_id_for
-from sagafold.api.command_options import load_json
+from sagafold.api.parsing import load_json
 from sagafold.cli.invocation import open_engine
 from sagafold.domain.errors import InvalidArgument, WorkflowNotFound
 
@@ -52,17 +52,6 @@ def parse_duration(text: str, what: str) -> timedelta:
     if match := re.fullmatch(r"([0-9]{1,8}(?:\.[0-9]+)?) ?([smhdw]?)", text.strip()):
         return timedelta(seconds=float(match[1]) * _SECONDS[match[2] or "s"])
     raise InvalidArgument(f"{what} takes a duration such as 90s, 10m, 2h or 30d, not {text!r:.80}")
-
-
-def parse_time(text: str, what: str) -> datetime:
-    """An ISO 8601 time. Without an offset it is UTC, as every time that is printed is."""
-    try:
-        moment = datetime.fromisoformat(text.strip())
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
-        raise InvalidArgument(
-            f"{what} takes a time such as 2030-01-31T09:00Z, not {text!r:.80}"
-        ) from None
 
 
 def parse_json(text: str | None, what: str) -> Any:

@@ -3,7 +3,7 @@
 import shlex
 
 from sagafold.api.plans import CommandPlan
-from sagafold.cli.shared import (
+from sagafold.cli.output import (
     coloured,
     fields_of,
     literal,

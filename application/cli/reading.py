@@ -4,22 +4,18 @@ from typing import Annotated
 
 import typer
 
-from sagafold.cli.shared import (
-    Id,
-    Position,
-    StepArgument,
+from sagafold.api.parsing import parse_step
+from sagafold.cli.app import command
+from sagafold.cli.invocation import command_line, open_engine
+from sagafold.cli.options import Id, Position, StepArgument, resolve_id
+from sagafold.cli.output import (
     Styled,
     coloured,
-    command,
-    command_line,
     fields_of,
     literal,
-    open_engine,
-    parse_step,
     print_fields,
     print_json,
     print_table,
-    resolve_id,
     say,
     short,
     text_of,
@@ -42,8 +38,8 @@ _RESULT_WIDTH = 1000
 @command("status", "Read")
 def status(workflow: Id) -> None:
     """Show where a workflow stands, and its state."""
-    engine, workflow_id = open_engine(), resolve_id(workflow)
-    found, run = engine.workflow_status(workflow_id), engine.parts.load(workflow_id).run
+    history = open_engine().workflow_history(resolve_id(workflow))
+    found, run = history.status(), history.saga.run
     result = values.decode(run.result) if run.result and found.status == "completed" else None
     if wants_json():
         print_json(fields_of(found) | ({"result": result} if run.plan.body else {}))

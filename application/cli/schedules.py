@@ -7,13 +7,12 @@ from uuid import UUID
 import typer
 
 from sagafold.api.arguments import Attributed
-from sagafold.cli.shared import (
-    Actor,
-    Reason,
+from sagafold.api.parsing import parse_time
+from sagafold.cli.app import command
+from sagafold.cli.invocation import open_engine
+from sagafold.cli.options import Actor, Reason
+from sagafold.cli.output import (
     Styled,
-    command,
-    open_engine,
-    parse_time,
     print_json,
     print_new_id,
     print_table,
@@ -37,7 +36,7 @@ class Action(StrEnum):
     REMOVE = "remove"
 
 
-@command("schedules", "Run")
+@command("schedules", "Run", reads=lambda given: given["action"] in ("list", "ticks"))
 def schedules(
     action: Annotated[Action, typer.Argument(help="What to do.")] = Action.LIST,
     name: Annotated[str | None, typer.Argument(metavar="NAME", help="The schedule.")] = None,
@@ -62,10 +61,10 @@ def schedules(
         print_new_id(engine.trigger_schedule(name, **by))
         _warn_if_waiting(name)
     elif action is Action.BACKFILL:
-        if since is None:
+        first, end = parse_time(since, "--since"), parse_time(until, "--until")
+        if first is None:
             raise InvalidArgument("backfill needs --since TIME")
-        end = None if until is None else parse_time(until, "--until")
-        _print_backfilled(engine.backfill_schedule(name, parse_time(since, "--since"), end, **by))
+        _print_backfilled(engine.backfill_schedule(name, first, end, **by))
         _warn_if_waiting(name)
     elif action is Action.REMOVE:
         engine.remove_schedule(name, **by)

@@ -10,25 +10,17 @@ import typer
 from sagafold.api import commands
 from sagafold.api.arguments import workflow_id_for
 from sagafold.api.command import Command
-from sagafold.api.command_options import options_of
+from sagafold.api.command_options import KINDS, options_of
 from sagafold.api.filters import Filters
 from sagafold.api.selection import Selecting
+from sagafold.cli.app import command
 from sagafold.cli.batches import DryRun, Pacing, run_batch
 from sagafold.cli.command_options import parameters_of, read_command
 from sagafold.cli.filters import history_filters, listing_filters, spread
+from sagafold.cli.invocation import open_engine
+from sagafold.cli.options import Id, resolve_id
+from sagafold.cli.output import print_json, print_new_id, print_outcome, say, wants_json, warn
 from sagafold.cli.plans import print_plan
-from sagafold.cli.shared import (
-    Id,
-    command,
-    open_engine,
-    print_json,
-    print_new_id,
-    print_outcome,
-    resolve_id,
-    say,
-    wants_json,
-    warn,
-)
 from sagafold.domain.errors import InvalidArgument
 
 OneOrMany = Annotated[
@@ -134,6 +126,5 @@ def _with_whole_key(workflow_id: UUID, given: Command) -> Command:
     return given
 
 
-for _name in commands.__all__:
-    if (_kind := getattr(commands, _name)) is not Command:
-        _offer(_kind)
+for _kind in KINDS.values():
+    _offer(_kind)

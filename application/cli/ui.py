@@ -7,8 +7,10 @@ from typing import Annotated
 
 import typer
 
-from sagafold.cli.invocation import current
-from sagafold.cli.shared import command, open_engine, print_json, resolve_id, say, wants_json
+from sagafold.cli.app import command
+from sagafold.cli.invocation import current, open_engine
+from sagafold.cli.options import resolve_id
+from sagafold.cli.output import print_json, say, wants_json
 from sagafold.domain.errors import SagafoldError, WorkflowNotFound
 from sagafold.engine import Engine
 from sagafold.projections.diagram import definition_diagram, run_diagram

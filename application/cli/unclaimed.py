@@ -4,11 +4,13 @@ from typing import Annotated
 
 import typer
 
-from sagafold.cli.shared import command, open_engine, print_json, print_table, say, wants_json, warn
+from sagafold.cli.app import command
+from sagafold.cli.invocation import open_engine
+from sagafold.cli.output import print_json, print_table, say, wants_json, warn
 from sagafold.domain.errors import CommandRefused
 
 
-@command("unclaimed", "Steer")
+@command("unclaimed", "Steer", reads=lambda given: not given["drop"])
 def unclaimed(
     drop: Annotated[
         list[int] | None,

@@ -13,16 +13,11 @@ from typing import Annotated
 import typer
 
 from sagafold.api.limit_use import LimitUse
-from sagafold.cli.shared import (
-    Actor,
-    Reason,
-    command,
-    open_application,
-    open_engine,
-    parse_duration,
-    parse_object,
-    parse_tags,
-    parse_time,
+from sagafold.api.parsing import parse_tags, parse_time
+from sagafold.cli.app import command
+from sagafold.cli.invocation import open_application, open_engine
+from sagafold.cli.options import Actor, Reason, parse_duration, parse_object
+from sagafold.cli.output import (
     plain,
     print_json,
     print_new_id,
@@ -79,7 +74,7 @@ def dispatch(
     """Record a new run for a worker to take, and print its id. It needs --app."""
     given = parse_object(state, "the state")
     wait = None if delay is None else parse_duration(delay, "--delay")
-    moment = None if start_at is None else parse_time(start_at, "--start-at")
+    moment = parse_time(start_at, "--start-at")
     engine = open_application("dispatch")
     if engine.store_description == "memory://":
         raise InvalidArgument("that engine's store is memory://, so the run would be lost at once")
@@ -195,7 +190,7 @@ def _logging_at(level: LogLevel) -> Iterator[None]:
         logger.setLevel(earlier)
 
 
-@command("workers", "Run")
+@command("workers", "Run", reads=True)
 def workers() -> None:
     """List the live workers."""
     live = open_engine().workers()
@@ -222,7 +217,7 @@ def workers() -> None:
         say("no live workers")
 
 
-@command("limits", "Run")
+@command("limits", "Run", reads=True)
 def limits() -> None:
     """List the limits that are in use, and how many runs wait for each."""
     found = open_engine().limit_usage()

@@ -3,7 +3,8 @@
 from datetime import datetime
 from typing import Any, cast
 
-from sagafold.api.filters import Filters, parse_tags
+from sagafold.api.filters import Filters
+from sagafold.api.parsing import parse_tags
 from sagafold.domain.run import Status
 from sagafold.engine import Engine
 from sagafold.inspector.offers import REMEDIES

@@ -5,19 +5,13 @@ from collections.abc import Iterator
 from hashlib import sha256
 from typing import Any
 
-from sagafold.api import commands
 from sagafold.api.command import Command
-from sagafold.api.command_options import Option, load_json, options_of, parse_step
+from sagafold.api.command_options import Option, options_of
+from sagafold.api.parsing import load_json, parse_step
 from sagafold.engine import Engine
 from sagafold.inspector.access import Access
 from sagafold.inspector.formats import visible
 from sagafold.inspector.query import Query
-
-KINDS: dict[str, type[Command]] = {
-    kind.verb: kind
-    for kind in (getattr(commands, name) for name in commands.__all__)
-    if kind is not Command
-}
 
 
 def own_options(kind: type[Command]) -> list[Option]:

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from sagafold.api.command_options import KINDS
 from sagafold.engine import Engine
 from sagafold.inspector.filters import filter_choices, filters_of
-from sagafold.inspector.forms import KINDS
 from sagafold.inspector.query import Query
 from sagafold.projections.summary import WorkflowSummary
 

@@ -3,10 +3,10 @@
 from typing import Any, NamedTuple, cast
 from urllib.parse import urlencode
 
+from sagafold.api.command_options import KINDS
 from sagafold.domain.attention import Attention, Reason
 from sagafold.engine import Engine
 from sagafold.inspector.filters import TROUBLES
-from sagafold.inspector.forms import KINDS
 from sagafold.inspector.offers import REMEDIES
 from sagafold.projections.summary import WorkflowPage
 

@@ -1,11 +1,12 @@
 """Reading a query string or a form, and writing links that keep it."""
 
 import re
-from datetime import UTC, datetime
+from datetime import datetime
 from urllib.parse import urlencode
 
 from starlette.datastructures import QueryParams
 
+from sagafold.api.parsing import parse_time
 from sagafold.domain.errors import InvalidArgument
 
 _LONGEST_TRAIL = 40
@@ -37,14 +38,7 @@ class Query:
         return text
 
     def moment(self, name: str) -> datetime | None:
-        text = self.text(name)
-        try:
-            moment = None if text is None else datetime.fromisoformat(text)
-            return moment and moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
-        except (ValueError, OverflowError):
-            raise InvalidArgument(
-                f"{name} must be a time such as 2030-01-31T09:00, not {text!r:.80}"
-            ) from None
+        return parse_time(self.text(name), name)
 
     def adding(self, name: str, value: object) -> "Query":
         return Query(QueryParams([*self._all.multi_items(), (name, str(value))]))

@@ -12,12 +12,13 @@ from starlette.responses import RedirectResponse, Response
 
 from sagafold.api.arguments import run_id_of
 from sagafold.api.command import Command
+from sagafold.api.command_options import KINDS
 from sagafold.domain.errors import SagafoldError, StoreError, VersionConflict
 from sagafold.engine import Engine
 from sagafold.inspector.access import Access
 from sagafold.inspector.action_page import action_page, confirm
 from sagafold.inspector.bulk_page import bulk_page, start_batch
-from sagafold.inspector.forms import KINDS, own_options
+from sagafold.inspector.forms import own_options
 from sagafold.inspector.histories import Histories
 from sagafold.inspector.query import Query
 from sagafold.inspector.rendering import Renderer, root_of

@@ -6,8 +6,8 @@ from random import Random
 import httpx2
 import pytest
 
+from sagafold.api.command_options import KINDS
 from sagafold.inspector import create_app
-from sagafold.inspector.forms import KINDS
 from sagafold.projections.diagram import run_diagram
 from sagafold.projections.timeline import Timeline
 from sagafold.testing import Moves, Simulation, random_saga

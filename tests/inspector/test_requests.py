@@ -32,10 +32,10 @@ def test_bad_requests_get_a_clear_page(local, client_of):
         f"/workflows/{run}/explode": (404, ""),
         "/bulk/fork?name=w": (404, ""),
         "/bulk/cancel": (200, "no filter was given"),
-        "/?since=0001-01-01T00:00%2B05:00": (400, "since must be a time"),
+        "/?since=0001-01-01T00:00%2B05:00": (400, "since takes a time"),
         "/?status=sleepy": (400, "status must be"),
         "/?cursor=x": (400, "cursor"),
-        "/?since=yesterday": (400, "since must be a time"),
+        "/?since=yesterday": (400, "since takes a time"),
         "/?name=%00": (400, "name"),
     }.items():
         response = client.get(path)
