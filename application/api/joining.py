@@ -13,6 +13,7 @@ from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.decide.signals import open_approval
 from sagafold.domain.errors import InvalidArgument, WorkflowNotFound
 from sagafold.domain.repeats import require_same_dispatch
+from sagafold.functions.requests import refuse_in_body
 from sagafold.infrastructure.callers.connections import Connection, adapted, at_once
 from sagafold.infrastructure.inbox import Entry, Sent, Start
 from sagafold.worker.delivery import begun, deliver_to, start_of
@@ -84,6 +85,7 @@ def signal(
     parts: Parts, connection: object, run_id: str, command: commands.Signal, *, early: bool
 ) -> None:
     """What can be refused now is refused now. The run judges the signal again when it is moved."""
+    refuse_in_body(command.verb)
     runs = parts.runs
 
     def find(waiting: list[Entry]) -> WorkflowAggregate | None:

@@ -14,6 +14,7 @@ from sagafold.domain.checks import check_options
 from sagafold.domain.definition.compile import Defined
 from sagafold.domain.errors import InvalidArgument
 from sagafold.domain.operations import HOLDS_STREAM, change_hold, holds_in
+from sagafold.functions.requests import refuse_in_body
 from sagafold.infrastructure.operations import record, set_holds
 from sagafold.infrastructure.transaction import Transaction
 from sagafold.projections.batches import BatchReport, Hold
@@ -40,6 +41,7 @@ class BatchOptions(BulkOptions, total=False):
 def execute_many(parts: Parts, command: Command, **options: Unpack[BulkOptions]) -> BatchReport:
     """Give a command to each run that passes the filters, as one batch that can be resumed."""
     require_command(command)
+    refuse_in_body(command.verb)
     check_options(options, BulkOptions, "a bulk command", InvalidArgument)
     command, selection = command.in_bulk(selection_of(options))
     limit, confirm = options.get("limit"), options.get("confirm")
@@ -141,7 +143,9 @@ def holds(parts: Parts) -> list[Hold]:
 
 
 def _change_hold(parts: Parts, name: str | Defined, held: bool, options: Signed) -> bool:
-    check_options(options, Signed, "hold" if held else "release", InvalidArgument)
+    verb = "hold" if held else "release"
+    refuse_in_body(verb)
+    check_options(options, Signed, verb, InvalidArgument)
     workflow, by = workflow_name(name), signature(options, parts.user)
 
     def decide(transaction: Transaction) -> bool:

@@ -14,6 +14,7 @@ from sagafold.domain.events import Event, Signature
 from sagafold.domain.schedules import decide
 from sagafold.domain.schedules import events as ev
 from sagafold.domain.schedules.state import ScheduleState
+from sagafold.functions.requests import refuse_in_body
 from sagafold.infrastructure.clock import aware_micros
 from sagafold.infrastructure.schedules import ScheduleStore
 from sagafold.infrastructure.transaction import Transaction
@@ -123,6 +124,7 @@ def _request(
 
 
 def _change(parts: Parts, name: str, options: Attributed, decision: _Decision) -> bool:
+    refuse_in_body("change a schedule")
     by = attribution(options, parts.user)
 
     def record(transaction: Transaction) -> bool:

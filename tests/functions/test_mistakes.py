@@ -3,11 +3,14 @@
 import asyncio
 import gc
 from types import SimpleNamespace
+from uuid import UUID
 
 import pytest
 
 from sagafold import (
     DefinitionError,
+    Engine,
+    Schedule,
     Workflow,
     WorkflowBlocked,
     gather,
@@ -227,3 +230,26 @@ def test_an_interrupt_is_no_bug_in_the_body_that_it_reaches(engine):
     with pytest.raises(KeyboardInterrupt):
         engine.run(slow(), idempotency_key="once", timeout=20)
     assert engine.run(slow(), idempotency_key="once", timeout=20) == "done"
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda engine: engine.cancel_workflows(name="meddles"), "cancel"),
+        (lambda engine: engine.hold("meddles"), "hold"),
+        (lambda engine: engine.release("meddles"), "release"),
+        (lambda engine: engine.trigger_schedule("hourly"), "change a schedule"),
+        (lambda engine: engine.signal(UUID(int=1), "go", connection=object()), "signal"),
+    ],
+    ids=["bulk", "hold", "release", "schedule", "connection"],
+)
+def test_a_body_cannot_steer_in_any_other_way(call, words):
+    @workflow
+    async def meddles() -> None:
+        call(engine)
+
+    hourly = Schedule("hourly", meddles, every=3600)
+    with Engine("memory://", schedules=[hourly]) as engine:
+        with pytest.raises(WorkflowBlocked, match=f"would {words} again; do that in a @step"):
+            engine.run(meddles(), timeout=5)
+        assert (len(engine.list_workflows()), engine.audit()) == (1, [])
