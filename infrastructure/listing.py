@@ -257,7 +257,7 @@ class RunListing:
             lead = _equal("attention_reason", criteria.attention_reason)
             return named(lead), replace(criteria, name=None, attention_reason=None)
         elif flag:
-            others = tuple(other for other in criteria.flags if other[0] != flag)
+            others = tuple(other for other in criteria.flags if other != (flag, True))
             return named(Condition(FLAGS[flag])), replace(criteria, name=None, flags=others)
         elif criteria.step:
             leads, left = named(_equal("idle_step", criteria.step)), replace(left, step=None)

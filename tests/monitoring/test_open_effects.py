@@ -41,6 +41,7 @@ def test_every_kind_of_open_effect_is_listed_until_it_is_resolved(engine, shop):
     ]
     assert page.next_cursor is None
     assert keys_of(engine.list_effects(name="order", status="failed")) == [page[3].key]
+    assert engine.list_effects(open_effects=False) == []
     for effect in page:
         engine.resolve(effect.workflow_id, effect.key)
     assert engine.list_effects() == []
