@@ -1,8 +1,8 @@
 """The arguments that many of the engine's calls share, and their checks."""
 
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Iterable, Mapping
 from datetime import datetime
-from typing import Any, TypedDict
+from typing import Any, TypedDict, TypeVar
 from uuid import UUID
 
 from pydantic import BaseModel
@@ -16,6 +16,7 @@ from sagafold.domain.start import id_for_key
 from sagafold.domain.tags import Tags
 from sagafold.infrastructure.clock import aware_micros
 
+T = TypeVar("T")
 WorkflowId = UUID | str
 Input = Mapping[str, Any] | BaseModel | None
 Runnable = Defined | Awaitable[Any] | str
@@ -68,6 +69,13 @@ def optional_name(value: Any, what: str) -> str | None:
 
 def optional_moment(value: datetime | None, what: str) -> int | None:
     return None if value is None else aware_micros(value, what)
+
+
+def check_list(value: Iterable[T], what: str, of: str) -> Iterable[T]:
+    """Text can be iterated over too, and would be taken a letter at a time."""
+    if isinstance(value, str | bytes) or not isinstance(value, Iterable):
+        raise InvalidArgument(f"{what} must be a list of {of}, not {value!r:.80}")
+    return value
 
 
 def check_limit(limit: object) -> int:

@@ -1,14 +1,14 @@
 """What every command on a run has: checked options, a signature, and one way of being applied."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Self
 from uuid import UUID, uuid4
 
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationError
 
-from sagafold.api.arguments import check_key, check_text, optional_flag
+from sagafold.api.arguments import check_key, check_list, check_text, optional_flag
 from sagafold.api.selection import Selection
 from sagafold.domain import events as ev
 from sagafold.domain.aggregate import WorkflowAggregate
@@ -48,12 +48,11 @@ def _whole_number(value: object, what: str) -> object:
     return value
 
 
-def _names(value: object, what: str) -> list[str] | None:
+def _names(value: Any, what: str) -> list[str] | None:
     if value is None:
         return None
-    if isinstance(value, str) or not isinstance(value, Iterable):
-        raise InvalidArgument(f"{what} must be a list of steps' names, not {value!r:.80}")
-    return [check_name(name, f"a name in {what}", InvalidArgument) for name in value]
+    names = check_list(value, what, "steps' names")
+    return [check_name(name, f"a name in {what}", InvalidArgument) for name in names]
 
 
 Names = Annotated[list[str] | None, checked(_names)]

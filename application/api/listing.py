@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Unpack
 
-from sagafold.api.arguments import WorkflowId, check_limit, run_id_of
-from sagafold.api.filters import Filters, checked_criteria, cursor_of, place_of
+from sagafold.api.arguments import WorkflowId, check_limit, check_list, run_id_of
+from sagafold.api.filters import Filters, checked_criteria, cursor_of, place_of, workflow_name
 from sagafold.api.parts import Parts
 from sagafold.api.subscription import Subscription, check_position
 from sagafold.domain.definition.plan import Plan
@@ -61,13 +61,14 @@ def subscribe(parts: Parts, after: int = 0, *, follow: bool = True) -> Subscript
 
 def workflow_summaries(parts: Parts, workflow_ids: Iterable[WorkflowId]) -> list[WorkflowSummary]:
     """The summaries of those of these runs that the store has, in one read."""
-    ids = [run_id_of(workflow_id) for workflow_id in workflow_ids]
+    ids = list(map(run_id_of, check_list(workflow_ids, "workflow_ids", "workflow ids")))
     deliver_all(parts.runs)
     return [summary_of(row) for row in RunListing(parts.store).rows(ids, SUMMARY_COLUMNS)]
 
 
 def workflow_definition(parts: Parts, name: str) -> Plan | None:
     """The newest definition of that name here or, without the code, that of its newest run."""
+    name = workflow_name(name)
     if newest := parts.registry.newest(name):
         return newest.plan
     for run in RunListing(parts.store).every(Criteria(name=name)):

@@ -7,7 +7,7 @@ from datetime import datetime
 from hashlib import sha256
 from typing import Any
 
-from sagafold.api.arguments import WorkflowId, optional_moment, optional_name, run_id_of
+from sagafold.api.arguments import WorkflowId, check_list, optional_moment, optional_name, run_id_of
 from sagafold.api.filters import Filters, criteria_of
 from sagafold.domain import events as ev
 from sagafold.domain.errors import InvalidArgument
@@ -86,8 +86,8 @@ class Selection:
 
 def selection_of(options: Any) -> Selection:
     ids, error = options.get("ids"), options.get("error")
-    if ids is not None and (isinstance(ids, str | bytes) or not isinstance(ids, Iterable)):
-        raise InvalidArgument(f"ids must be a list of workflow ids, not {ids!r:.80}")
+    if ids is not None:
+        check_list(ids, "ids", "workflow ids")
     if error is not None and not (isinstance(error, str) and error.strip()):
         raise InvalidArgument(f"error must be text to look for, not {error!r:.80}")
     ran = Attempt(

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, Literal
 from uuid import UUID
 
-from sagafold.api.arguments import WorkflowId, check_limit, run_id_of
+from sagafold.api.arguments import WorkflowId, check_limit, check_list, run_id_of
 from sagafold.api.parts import Parts
 from sagafold.domain import values
 from sagafold.domain.errors import InvalidArgument
@@ -45,8 +45,7 @@ def list_unclaimed(
 
 def drop_unclaimed(parts: Parts, ids: Iterable[int]) -> int:
     """Delete those of these that are still unclaimed. Returns how many that was."""
-    if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
-        raise InvalidArgument(f"ids must be a list of ids from list_unclaimed, not {ids!r:.80}")
+    check_list(ids, "ids", "ids from list_unclaimed")
     return parts.runs.inbox.drop([_number(each, "an id") for each in ids])
 
 

@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
@@ -15,9 +15,10 @@ FilePath = str | os.PathLike[str]
 
 
 def path_of(given: object) -> Path:
-    if not isinstance(given, str | os.PathLike) or "\0" in str(given):
-        raise InvalidArgument(f"{given!r:.80} is not a file's path")
-    return Path(given)
+    with suppress(UnicodeError):
+        if isinstance(given, str | os.PathLike) and b"\0" not in os.fsencode(given):
+            return Path(given)
+    raise InvalidArgument(f"{given!r:.80} is not a file's path")
 
 
 @contextmanager
@@ -28,9 +29,9 @@ def replacing(given: FilePath, store: Store) -> Iterator[TextIO]:
         database = store.path.resolve()
         if str(path) in (f"{database}{suffix}" for suffix in ("", "-wal", "-shm")):
             raise InvalidArgument(f"{given} is the store itself; write to another file")
-    if path.exists() and not path.is_file():
-        raise InvalidArgument(f"cannot write {given}: it is not a plain file")
     try:
+        if path.exists() and not path.is_file():
+            raise InvalidArgument(f"cannot write {given}: it is not a plain file")
         with tempfile.TemporaryDirectory(prefix=".sagafold-", dir=path.parent) as folder:
             draft = Path(folder, path.name)
             draft.touch(mode=0o600)

@@ -124,7 +124,7 @@ def test_an_export_is_private_and_never_overwrites_the_store(sqlite_url, open_en
     run = a.finished(engine)
     engine.export_workflow(run, tmp_path / "out.json")
     assert (tmp_path / "out.json").stat().st_mode & 0o077 == 0
-    for target in ("store.db", "store.db-wal", ".", "missing/out.json"):
+    for target in ("store.db", "store.db-wal", ".", "missing/out.json", "x" * 300, "\ud800"):
         with pytest.raises(InvalidArgument):
             engine.export_workflow(run, tmp_path / target)
     assert engine.verify().ok

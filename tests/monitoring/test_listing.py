@@ -1,6 +1,7 @@
 import itertools
 import threading
 from datetime import datetime
+from uuid import UUID
 
 import pytest
 
@@ -140,3 +141,16 @@ def test_a_page_takes_no_more_work_in_a_store_twenty_times_the_size(durable_url)
             work.append({label: _work_for(engine, filters) for label, filters in pages.items()})
     small, large = work
     assert {label: work for label, work in large.items() if work >= 2.5 * small[label]} == {}
+
+
+@pytest.mark.parametrize(
+    ("call", "argument", "cause"),
+    [
+        ("workflow_summaries", UUID(int=1), "workflow_ids must be a list"),
+        ("workflow_summaries", str(UUID(int=1)), "workflow_ids must be a list"),
+        ("workflow_definition", ["order"], "a workflow's name"),
+    ],
+)
+def test_a_bad_argument_of_a_reading_call_is_named(open_engine, call, argument, cause):
+    with pytest.raises(InvalidArgument, match=cause):
+        getattr(open_engine(), call)(argument)
