@@ -1,6 +1,6 @@
 """Replacing whole families of finished runs with tombstones."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -181,17 +181,21 @@ class Pruner:
         )
 
     def _still_free(self, families: list[list[Member]]) -> Iterator[Member]:
-        rows = stored_rows.read(self._store, _ids(families))
+        ids = _ids(families)
+        rows = stored_rows.read(self._store, ids)
+        unclaimed = self._runs.inbox.addressees(ids) if self._cutoff is None else ()
         for family in families:
             with self._keeping(family[0].id):
-                self._require_free(family[0].id, family, rows)
+                self._require_free(family[0].id, family, rows, unclaimed)
                 yield from family
 
     def _require_free(
-        self, root: str, family: list[Member], rows: dict[str, stored_rows.StoredRow]
+        self,
+        root: str,
+        family: list[Member],
+        rows: dict[str, stored_rows.StoredRow],
+        unclaimed: Container[str] = (),
     ) -> None:
-        ids = _ids([family])
-        unclaimed = self._runs.inbox.addressees(ids) if self._cutoff is None else set()
         for member in family:
             row, subject = rows.get(member.id), _subject(member.id, root)
             if waiter := self._awaited.waiters.get(member.id):

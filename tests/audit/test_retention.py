@@ -229,3 +229,12 @@ def test_prune_keeps_a_run_until_its_open_effect_is_resolved(engine, clock):
     engine.resolve(run, kept.key)
     clock.advance(days=1)
     assert engine.prune(60).removed == [run]
+
+
+def test_an_erasure_asks_the_inbox_once_for_many_families(engine, monkeypatch):
+    runs = [a.finished(engine, tags={"customer": 7}) for _ in range(3)]
+    inbox, asked = engine.parts.runs.inbox, []
+    addressees = inbox.addressees
+    monkeypatch.setattr(inbox, "addressees", lambda ids: asked.append(ids) or addressees(ids))
+    assert set(runs) <= set(engine.erase(tags={"customer": 7}))
+    assert len(asked) == 1
