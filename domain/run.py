@@ -1,13 +1,14 @@
 """The folded state of one run."""
 
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from hashlib import blake2b
 from typing import Literal
 
 from msgspec import Struct, field
 
-from sagafold.domain.definition.plan import AnyStep, Call, Plan, SignalWait, awaited_child
+from sagafold.domain.definition.plan import AnyStep, Call, Delay, Plan, SignalWait, awaited_child
 from sagafold.domain.effects.effect import Effect, Site
 from sagafold.domain.effects.keys import first_generation, key_for
 from sagafold.domain.effects.ledger import Ledger
@@ -225,6 +226,8 @@ class Run(Struct):
     history: History = field(default_factory=History)
     inbox: Inbox = field(default_factory=Inbox)
     visits: dict[int, Visit] = {}
+    sleeps: list[tuple[int, int]] = []
+    """The visits that only wait for a time, each after that time, earliest first."""
     executions: dict[int, Execution] = {}
     checkpoints: dict[int, bytes] = {}
     children: dict[int, str] = {}
@@ -345,8 +348,20 @@ class Run(Struct):
         """The visit that an event names, where 0 stands for the only one."""
         return self.visits.get(number) if number else next(iter(self.visits.values()), None)
 
+    def wakeful_visits(self) -> Iterable[Visit]:
+        """All but the sleeps that must wait for an earlier one to end."""
+        visits, sleeps = self.visits, self.sleeps
+        if len(sleeps) < 2:
+            return visits.values()
+        first = visits[sleeps[0][1]]
+        if len(sleeps) == len(visits):
+            return [first]
+        return [each for each in visits.values() if type(each.step) is not Delay or each is first]
+
     def close_visit(self, visit: Visit, now: int) -> None:
         del self.visits[visit.id]
+        if visit.timer and isinstance(visit.step, Delay):
+            del self.sleeps[bisect_left(self.sleeps, (visit.timer.at, visit.id))]
         for wait in reversed(self.past_waits) if visit.targets else ():
             if wait.visit == visit.id:
                 wait.until = now

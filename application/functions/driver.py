@@ -45,6 +45,7 @@ class Driver:
     def _reset(self) -> None:
         self.wanted: OrderedDict[str, Wanted | GivingUp] = OrderedDict()
         self.ending: Ending | None = None
+        self.replayed = 0
         self._scope, self._causes = BodyScope(), Causes()
         self._coroutines: Coroutines | None = None
         self._waiting: dict[str, tuple[Task, Call | None, Any]] = {}
@@ -109,6 +110,7 @@ class Driver:
 
     def _begin(self, run: Run, progress: CallProgress) -> Coroutines:
         calls, parameters = progress.calls.values(), self._parameters
+        self.replayed = len(calls)
         self._scope.unclaimed = {call.slot: None for call in calls if call.kind != "value"}
         if not calls:
             parameters.require_known(progress.patched, CodeMismatch)

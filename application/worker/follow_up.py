@@ -121,6 +121,9 @@ class FollowUp:
     def _let_go(self, held: HeldRun) -> None:
         if held.awaited:
             self.just_rested[held.id], held.awaited = held.awaited, set()
+        if held.owned and held.body and held.saga:
+            self._held_runs.resting_bodies.put(held.body, held.saga.run)
+            held.body = None
         held.owned, held.wake_at = False, None
         held.unload()
         held.close_body()

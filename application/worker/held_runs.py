@@ -16,6 +16,7 @@ from sagafold.worker import executions
 from sagafold.worker.admission import Admission
 from sagafold.worker.held import Checkpoint, HeldRun, Message
 from sagafold.worker.job import Job
+from sagafold.worker.resting_bodies import RestingBodies
 
 
 class HeldRuns:
@@ -27,6 +28,7 @@ class HeldRuns:
         self.by_id: dict[str, HeldRun] = {}
         self.ready: dict[str, HeldRun] = {}
         self.waiting_for_room: dict[str, HeldRun] = {}
+        self.resting_bodies = RestingBodies()
         self.has_freed_slots = False
         self.next_wake: int | None = None
         self.queue_changes = 0

@@ -18,6 +18,7 @@ from sagafold.worker.held import HeldRun
 from sagafold.worker.job import Job, JobOwner
 from sagafold.worker.limit_keys import key_of
 from sagafold.worker.registry import Registry
+from sagafold.worker.resting_bodies import RestingBodies
 from sagafold.worker.settings import Settings
 
 _UNDOS_FIRST = 2**33
@@ -47,6 +48,7 @@ class Launches:
         admission: Admission,
         code: Registry,
         settings: Settings,
+        resting: RestingBodies,
         held: HeldRun,
     ) -> None:
         self.claim, self.build, self.code = settings.worker_id, settings.build, code
@@ -59,6 +61,7 @@ class Launches:
         self.refused: dict[str, int] = {}
         """The buckets that were found full, each with the run's version at the time."""
         self._owner, self._admission, self._held = owner, admission, held
+        self._resting = resting
         self._binding: Binding
         self._bucket: str | None = None
         """With `_binding`, that of the attempt which has just been admitted."""
@@ -133,6 +136,7 @@ class Launches:
     def body(self, run: Run) -> Body:
         """A fix that is registered meanwhile takes over, by a replay."""
         held, function = self._held, self.code.function(run.plan)
+        held.body = held.body or self._resting.take(run)
         if held.body is None or held.body.source is not function:
             held.close_body()
             held.body = function.begin(self.code.add_if_new)

@@ -70,7 +70,7 @@ class Worker:
         follow_up = FollowUp(
             runs, queue, worker_id, held, lambda jobs: self.runner.start(jobs), callers.tell_fault
         )
-        launches = partial(Launches, self, admission, registry, settings)
+        launches = partial(Launches, self, admission, registry, settings, held.resting_bodies)
         scheduler = Scheduler(runs, queue, worker_id, admission, held, follow_up, launches)
         self._claims = claims = Claims(
             runs, queue, lease, held, admission, callers, registry, settings
@@ -149,6 +149,7 @@ class Worker:
 
     def close(self) -> None:
         self.runner.close()
+        self.turns.between(self._held_runs.resting_bodies.close)
         self.retire()
 
     # For jobs

@@ -25,7 +25,7 @@ def due(run: Run) -> list[Work]:
     if run.children:
         works += child.due_for_children(run)
     closing = False
-    for visit in run.visits.values():
+    for visit in run.wakeful_visits():
         for work in () if visit.broken else KINDS[type(visit.step)].due(run, visit.step, visit):
             closing |= work.kind == "closing"
             works.append(work)

@@ -1,10 +1,10 @@
 """How steps and their parts start and complete."""
 
-from bisect import bisect_left
+from bisect import bisect_left, insort
 
 from sagafold.domain import events as ev
 from sagafold.domain import values
-from sagafold.domain.definition.plan import Detach, ForEach, Group, Parallel, WorkflowWait
+from sagafold.domain.definition.plan import Delay, Detach, ForEach, Group, Parallel, WorkflowWait
 from sagafold.domain.effects.effect import NO_CONSENT, WHOLE, Effect, Result, Terms
 from sagafold.domain.effects.states import learn
 from sagafold.domain.fold import effects, executions, signals, sites
@@ -35,6 +35,8 @@ def _open_visit(run: Run, event: ev.StepStarted) -> Visit:
     visit.need = getattr(step, "quorum", None) or size
     visit.labels = sites.labels_of(step, run.input_of(visit))
     visit.timer = None if event.until is None else Timer(event.at, event.until)
+    if visit.timer and isinstance(step, Delay):
+        insort(run.sleeps, (visit.timer.at, number))
     if event.call and getattr(step, "approval", False):
         visit.examined = number  # Nobody could know what an earlier decision would be about.
     if isinstance(step, WorkflowWait):

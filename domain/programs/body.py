@@ -60,6 +60,10 @@ class Body(Protocol):
     @property
     def ending(self) -> Ending | None: ...
 
+    @property
+    def replayed(self) -> int:
+        """How many calls the run had recorded when it began."""
+
     def catch_up(self, run: Run, now: int) -> None:
         """Give it the outcomes that it has not had. Raises `CodeMismatch` if it has a bug."""
 
