@@ -85,7 +85,15 @@ def _commit(link: HostLink, own_events: HostEvents, requests: list[WorkflowReque
 
 @around_recording(_record_with_requests)
 class WithWorkflows(_Host):
-    """Put it before `Application`, or `ProcessApplication`, among a class's bases."""
+    """Put it before `Application`, or `ProcessApplication`, among a class's bases.
+
+    The class's own `save` and `_record` run for every save that has its events. For a step, the
+    worker calls `save` after the handler, and again after a conflict. If it raises before the
+    insert, the attempt fails. If it raises afterwards, the commit stands and the error is logged.
+
+    `save` cannot add a workflow or a signal to a step's commit. Rows that must commit with the
+    events belong in the recorder's `_insert_events`.
+    """
 
     def _link(self) -> HostLink:
         order = type(self).__mro__

@@ -174,7 +174,10 @@ def resolve(
     result: Any = None,
     **options: Unpack[CommandOptions],
 ) -> WorkflowStatus:
-    """Say what became of an effect, or dismiss a signal."""
+    """Say what became of an effect, or dismiss a signal.
+
+    A `result` for a child's entry in its parent is for the child's one open effect.
+    """
     return execute(
         parts, workflow_id, commands.Resolve(key=key, outcome=outcome, result=result, **options)
     )
@@ -186,7 +189,11 @@ def rewind_workflow(
     to_step: int | str | None = None,
     **options: Unpack[RewindOptions],
 ) -> WorkflowStatus:
-    """Go back to just after a step, or to "start", and run on from there."""
+    """Go back to just after a step, or to "start", and run on from there.
+
+    `replay_signals` leaves out the signals of waits that have been undone. A child that runs again
+    may keep its id. Effects that a rewind kept in it are then undone with its new ones.
+    """
     return execute(parts, workflow_id, commands.Rewind(to_step=to_step, **options))
 
 
@@ -212,5 +219,9 @@ def fork_workflow(
     to_step: int | str | None = None,
     **options: Unpack[TargetOptions],
 ) -> UUID:
-    """Start a new workflow from the state just after a step. The original goes on as it was."""
+    """Start a new workflow from the state just after a step. The original goes on as it was.
+
+    A fork from after a pivot is past it too. A fork of a child also rests on what the parent did
+    before that child.
+    """
     return execute(parts, workflow_id, commands.Fork(to_step=to_step, **options)).workflow_id

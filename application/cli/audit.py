@@ -146,7 +146,8 @@ def checkpoint(output: Output = None) -> None:
 @command("export", _GROUP, reads=True)
 def export(
     workflow: Annotated[
-        str | None, typer.Argument(metavar="ID", help="A workflow's id, or a unique prefix of it.")
+        str | None,
+        typer.Argument(metavar="ID", help="A workflow's id, a unique prefix, or key:KEY."),
     ] = None,
     output: Output = None,
     schema: Annotated[bool, typer.Option("--schema", help="Print the JSON Schema.")] = False,
@@ -228,7 +229,8 @@ def _print_pruned(report: Pruned, done: str) -> None:
 @command("erase", _GROUP)
 def erase(
     workflow: Annotated[
-        str | None, typer.Argument(metavar="ID", help="A workflow's id, or a unique prefix of it.")
+        str | None,
+        typer.Argument(metavar="ID", help="A workflow's id, a unique prefix, or key:KEY."),
     ] = None,
     tag: Annotated[
         list[str] | None,

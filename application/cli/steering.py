@@ -25,7 +25,9 @@ from sagafold.domain.errors import InvalidArgument
 
 OneOrMany = Annotated[
     str | None,
-    typer.Argument(metavar="ID", help="A workflow's id, or a unique prefix. Or give filters."),
+    typer.Argument(
+        metavar="ID", help="A workflow's id, a unique prefix, or key:KEY. Or give filters."
+    ),
 ]
 Early = Annotated[
     bool, typer.Option("--early", help="Keep the signal if its run does not exist yet.")

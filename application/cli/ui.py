@@ -64,7 +64,10 @@ def diagram(
         typer.Argument(metavar="NAME_OR_ID", help="A workflow's name, or a run's id or prefix."),
     ],
 ) -> None:
-    """Print a definition, or what became of one run, as a Mermaid flowchart."""
+    """Print a definition, or what became of one run, as a Mermaid flowchart.
+
+    The run of a function shows its latest 150 calls.
+    """
     text = _diagram(open_engine(), target)
     if wants_json():
         print_json({"mermaid": text})

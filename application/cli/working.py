@@ -110,7 +110,10 @@ def worker(
         LogLevel, typer.Option(case_sensitive=False, help="debug shows every step.")
     ] = LogLevel.info,
 ) -> None:
-    """Run steps and undos until SIGTERM or Ctrl-C, then drain. It needs --app."""
+    """Run steps and undos until SIGTERM or Ctrl-C, then drain. It needs --app.
+
+    It logs to standard error, unless your module configures logging.
+    """
     engine = open_application("a worker")
     names = ", ".join(engine.registered)
     if not names:

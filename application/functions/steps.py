@@ -311,7 +311,10 @@ def step(function: Callable[P, R], /) -> StepFunction[P, R]: ...
 @overload
 def step(**options: Unpack[StepOptions]) -> _Decorator: ...
 def step(function: Any = None, /, **options: Any) -> Any:
-    """Make a function a step. It takes the options of `Workflow.then`, but for `when=`."""
+    """Make a function a step. It takes the options of `Workflow.then`, but for `when=`.
+
+    A bound method or a `partial` can be a step too. What it already holds is not stored.
+    """
     check_options(options, StepOptions, "@step")
     if function is None:
         return _Decorator(StepOptions(**options))  # type: ignore[typeddict-item]

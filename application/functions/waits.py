@@ -246,12 +246,20 @@ def gather(
     *parts: Awaitable[T], concurrency: int | None = None, return_exceptions: Literal[True]
 ) -> Coroutine[object, None, list[T | StepFailed | PermanentError]]: ...
 def gather(*parts: Any, concurrency: int | None = None, return_exceptions: bool = False) -> Any:
-    """Await every part. Return a list of their results, or raise the first failure among them."""
+    """Await every part. Return a list of their results, or raise the first failure among them.
+
+    Each part counts its own calls, as in `gather[1]/charge`. After a retry, steps keep to
+    `concurrency`, but children all resume at once.
+    """
     return _group("gather", require_scope("gather()"), parts, concurrency, return_exceptions)
 
 
 def first(*parts: Awaitable[T], concurrency: int | None = None) -> Coroutine[object, None, T]:
-    """Return the first success, once the other parts have been stopped and undone."""
+    """Return the first success, once the other parts have been stopped and undone.
+
+    The parts that lose consume no signal, and no part may have a pivot. Among signals and timers,
+    the one that came first wins, however late a worker looks.
+    """
     scope = require_scope("first()")
     if not parts:
         raise InvalidArgument("first needs at least one part")
@@ -260,7 +268,11 @@ def first(*parts: Awaitable[T], concurrency: int | None = None) -> Coroutine[obj
 
 class undo_on_error:
     """An `async with` block whose calls are undone if a `StepFailed` or a `PermanentError`
-    leaves it."""
+    leaves it.
+
+    The undos go back no further than the latest pivot. A retry of the run returns to the start of
+    the outermost block that its failure undid.
+    """
 
     async def __aenter__(self) -> None:
         if hasattr(self, "_scope"):  # It would forget where the earlier block began.

@@ -342,7 +342,11 @@ def workflow(
     **options: Unpack[WorkflowOptions],
 ) -> Callable[[Callable[P, Coroutine[Any, Any, R]]], WorkflowFunction[P, R]]: ...
 def workflow(function: Any = None, /, **options: Any) -> Any:
-    """Make an `async def` a workflow."""
+    """Make an `async def` a workflow.
+
+    A `StepFailed` or a `PermanentError` from its body fails the run, as does an `ExceptionGroup` of
+    them. Any other exception is a bug, and the run waits for a fix.
+    """
     check_options(options, WorkflowOptions, "@workflow")
     chosen: Any = options
 

@@ -42,7 +42,7 @@ def create_app(
     """The inspector as an ASGI app, to serve alone or to mount under any prefix.
 
     `authorize` is asked about every request. `app` is the `module:engine` to put in the commands
-    that the pages show.
+    that the pages show, which a host needs. From an `AsyncEngine`, pass its `.engine`.
     """
     if not isinstance(engine, Engine):
         raise InvalidArgument(f"the inspector needs an Engine, not a {type(engine).__name__}")

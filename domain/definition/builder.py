@@ -88,7 +88,12 @@ class Workflow(Waiting[S], Governing[S]):
         merge: Mapping[str, Callable[..., object]] | None = None,
         **options: Unpack[QueuedOptions[S]],
     ) -> Self:
-        """Run the branches at once. `merge` combines the values of a key that several change."""
+        """Run the branches at once. `merge` combines the values of a key that several change.
+
+        Each function of `merge` gets the list of values, or two at a time if it has two parameters.
+        A branch that returns the whole state gives only the keys that it changed. A model's
+        validator that compares fields runs after the merge.
+        """
         if given := call_options_in(options).keys() - {"queue"}:
             raise DefinitionError(f"set it on each branch: Step(handler, {min(given)}=...)")
         check_step_options(options, QueuedOptions, "parallel")
@@ -197,7 +202,12 @@ class Workflow(Waiting[S], Governing[S]):
         max_passes: int | None = None,
         **options: Unpack[HandlerOptions[S]],
     ) -> Self:
-        """Run `body`, a handler or another workflow's steps, until `condition(state)` holds."""
+        """Run `body`, a handler or another workflow's steps, until `condition(state)` holds.
+
+        The loop's name means its first step in a jump or in `before=`, and its last as a rewind's
+        target. A jump to a step outside leaves the loop. `when=` is asked once, and a
+        `compensate_with` after the loop is the undo of the body's last step.
+        """
         check_step_options(options, HandlerOptions, "repeat_until")
         return self._repeat(body, condition, False, max_passes, options)
 

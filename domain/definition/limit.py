@@ -27,7 +27,10 @@ NO_ARGUMENTS = KeyArguments()
 class Limit:
     """All that is given a limit of one name shares it. With `key=`, each key has the whole of it.
 
-    `key` gets the arguments that it names, or else as many of the first as it takes.
+    `key` gets the arguments that it names, or else as many of the first as it takes. If it
+    raises, a step fails, and an undo waits for a fix. A lookup shares its step's limit.
+
+    A fractional `per_second` below 5 spaces the attempts evenly. A higher one is rounded down.
     """
 
     name: str

@@ -31,7 +31,8 @@ class Attempts(TypedDict, total=False):
     queue: str | None
     """Only workers of this queue run it."""
     transaction: Factory | None
-    """The handler gets `context().connection`, on which its SQL takes effect exactly once."""
+    """The handler gets `context().connection`, on which its SQL takes effect exactly once.
+    On a `Step` or a `for_each`, so does each part's undo."""
 
 
 class CallOptions(Attempts, total=False):

@@ -31,7 +31,11 @@ UNSET = 0
 @dataclass(frozen=True, kw_only=True)
 class RetryPolicy:
     """The n-th pause is `backoff * factor ** (n - 1)`, at most `max_backoff`, less a share of up
-    to `jitter`. Only `retry_on` exceptions that are not `give_up_on` get another attempt."""
+    to `jitter`. Only `retry_on` exceptions that are not `give_up_on` get another attempt.
+
+    An `ExceptionGroup` gets another attempt only if each error in it would. It had no effect only
+    if each error in it says so.
+    """
 
     max_attempts: int | None = None
     backoff: Seconds = 0.5
