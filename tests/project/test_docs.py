@@ -1,8 +1,9 @@
 """Every snippet in the README and the docs runs.
 
 A page is one script in an empty folder: its Python blocks share a namespace, and its shell blocks
-that start with `sagafold ` run between them. A Python block whose first line is a comment that
-names a file (`# shop.py`) is also saved under that name, for `--app` to import.
+that start with `sagafold ` or `pytest ` run between them. A Python block whose first line is a
+comment that names a file (`# shop.py`) is also saved under that name, for those commands to import.
+A `pycon` block is a session in that namespace, and must print what it shows.
 """
 
 import os
@@ -17,6 +18,12 @@ import pytest
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^( *)```(\w*)[^\n]*\n(.*?)^\1```", re.DOTALL | re.MULTILINE)
+SESSION = (
+    "import doctest as _d; "
+    "_test = _d.DocTestParser().get_doctest({code!r}, {{}}, 'session', __file__, {line}); "
+    "_test.globs = globals(); "
+    "assert not _d.DocTestRunner(optionflags=_d.ELLIPSIS).run(_test, clear_globs=False).failed"
+)
 
 
 def script_of(page):
@@ -29,7 +36,9 @@ def script_of(page):
             named = re.match(r"# (\w+\.py)\n", code)
             save = named and f"__import__('pathlib').Path({named[1]!r}).write_text({code!r})"
             lines += [save or "", *code.splitlines()]
-        elif language == "bash" and code.startswith("sagafold "):
+        elif language == "pycon":
+            lines += [SESSION.format(code=code, line=len(lines) + 1)]
+        elif language == "bash" and code.startswith(("sagafold ", "pytest ")):
             shell = ["bash", "-e", "-o", "pipefail", "-c", code]
             lines += [f"__import__('subprocess').run({shell!r}, check=True)"]
     return "\n".join(lines)
