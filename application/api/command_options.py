@@ -1,6 +1,5 @@
 """A command's fields as a person types them, on a command line or in a form."""
 
-import json
 from collections.abc import Mapping, Sequence
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
@@ -9,6 +8,7 @@ from pydantic.fields import FieldInfo
 
 from sagafold.api import commands
 from sagafold.api.command import Command, Spelling
+from sagafold.api.parsing import dump_json
 
 Shape = Literal["flag", "json", "object", "list", "number", "step", "text"]
 
@@ -29,7 +29,7 @@ class Option:
             opposite = self.spelling.opposite
             return [self.flag] if value else [opposite[0]] if opposite else []
         if self.shape in ("json", "object"):
-            value = json.dumps(value, ensure_ascii=False)
+            value = dump_json(value)
         if self.spelling.argument:
             return [str(value)]
         if self.shape == "number":

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from datetime import UTC, datetime
+from decimal import Decimal
 from typing import Any
 
 from sagafold.domain.checks import without_repeats
@@ -41,13 +42,28 @@ def load_json(source: str | bytes, what: str) -> Any:
     """It refuses a repeated key, and a number that is not finite."""
     try:
         return json.loads(
-            source, object_pairs_hook=without_repeats, parse_float=_finite, parse_constant=_finite
+            source, object_pairs_hook=without_repeats, parse_float=_number, parse_constant=_number
         )
     except (ValueError, RecursionError) as error:
         raise InvalidArgument(f"{what} is not valid JSON: {error}") from None
 
 
-def _finite(text: str) -> float:
+def _number(text: str) -> float | Decimal:
+    """A float, unless that would print as another value. It may be money."""
     if not math.isfinite(number := float(text)):
         raise ValueError(f"{text:.40} is not a finite number")
-    return number
+    try:
+        exact = Decimal(text)
+    except ArithmeticError:
+        raise ValueError(f"the exponent of {text:.40} is too large") from None
+    return number if Decimal(repr(number)) == exact else exact
+
+
+def dump_json(value: Any) -> str:
+    """The text that `load_json` reads as `value`. `json` cannot write a `Decimal` as a number."""
+    if isinstance(value, dict):
+        members = (f"{dump_json(key)}: {dump_json(part)}" for key, part in value.items())
+        return f"{{{', '.join(members)}}}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(dump_json, value))}]"
+    return str(value) if isinstance(value, Decimal) else json.dumps(value, ensure_ascii=False)

@@ -4,6 +4,7 @@ import html
 import re
 import shlex
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 
 import pytest
 
@@ -85,6 +86,18 @@ def test_a_reader_is_given_commands_that_work(local, client_of):
     line = copied(client.post("/bulk/rewind?name=ship_order&since=2001-01-03", data=form))
     assert sagafold(*line, "--yes").code == 0
     assert local.workflow_status(failed).status == "running"
+
+
+def test_an_amount_keeps_every_digit_in_a_form_and_in_the_command_to_copy(local, client_of):
+    flow, amount = Workflow("w").wait_for_signal("paid"), "12345678901234567.89"
+    posted, typed, query = start(local, flow), start(local, flow), f'{{"sums": [{amount}, 0.1]}}'
+    client, path = client_of(local, operator), f"/signal?name=paid&payload={query}"
+    form = confirmed(client.get(f"/workflows/{posted}{path}"))
+    client.post(f"/workflows/{posted}/signal", data=form | {"name": "paid", "payload": query})
+    assert sagafold(*copied(client_of(local).get(f"/workflows/{typed}{path}"))).code == 0
+    local.run_until_idle()
+    for run in (posted, typed):
+        assert local.workflow_status(run).state == {"sums": [Decimal(amount), 0.1]}
 
 
 def test_the_command_to_copy_chooses_the_runs_that_the_filters_do(local, client_of):
