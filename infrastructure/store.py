@@ -89,6 +89,7 @@ class Store(ABC):
     poll_seconds = 0.05
     """How often a worker that is listening also looks for itself."""
     dialect: str
+    begin_altering = "BEGIN"
     log_definition: str
     """The statement that makes the log's table."""
     histories_statement: str
@@ -207,6 +208,11 @@ class Store(ABC):
     def lease_guard(self) -> list[str]:
         """Statements that keep workers from taking a lease until `altering` has ended."""
         return []
+
+    def checking_leases(self, statements: list[str]) -> list[str]:
+        """An upgrade for a person to apply, which fails beside a live worker if `lease_guard`
+        does not see to that already."""
+        return statements
 
     def missing_functions(self) -> list[str]:
         """Statements that make those of the store's functions that the database lacks."""

@@ -143,7 +143,8 @@ def _require_permission(store: Store, pending: _Pending) -> None:
         return
     if allowed is MayChange.NEW_STORE and pending.is_new:
         return
-    statements = ["BEGIN", *map(store.sql, pending.statements), "COMMIT"]
+    script = store.checking_leases(pending.statements) if pending.is_upgrade else pending.statements
+    statements = [store.begin_altering, *map(store.sql, script), "COMMIT"]
     raise MigrationNeeded(
         f"the tables of {store.description} are not up to date, and a command that only reads "
         "never changes them; stop any workers of an older sagafold, and run `sagafold migrate`",

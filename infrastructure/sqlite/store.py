@@ -57,6 +57,16 @@ _CREATE_LOG = (
     "CREATE TABLE IF NOT EXISTS {events} (originator_id TEXT, originator_version INTEGER, "
     "topic TEXT, state BLOB, PRIMARY KEY (originator_id, originator_version))"
 )
+_COUNT_LEASES = (
+    "CREATE TEMP TABLE {prefix}leases AS SELECT COUNT(*) AS live FROM {workers} "
+    "WHERE expires_at > strftime('%s', 'now') * 1000000"
+)
+_REFUSE_LEASES = (
+    "CREATE TEMP TRIGGER {prefix}refusal BEFORE DELETE ON {prefix}leases WHEN old.live BEGIN "
+    "SELECT RAISE(ROLLBACK, 'workers of an older sagafold hold leases; stop them first'); END",
+    "DELETE FROM {prefix}leases",
+    "DROP TABLE IF EXISTS {prefix}leases",
+)
 
 
 @cache
@@ -67,6 +77,7 @@ def _insert(rows: int) -> str:
 
 class SQLiteStore(Store):
     dialect = "sqlite"
+    begin_altering = "BEGIN IMMEDIATE"
     log_definition = _CREATE_LOG
     histories_statement = _HISTORIES
 
@@ -104,6 +115,10 @@ class SQLiteStore(Store):
         if self.path:
             self.database.use_write_ahead_log()
         prepare(self)
+
+    def checking_leases(self, statements: list[str]) -> list[str]:
+        # The refusal comes last, since the `sqlite3` shell goes on after an error.
+        return [_COUNT_LEASES, *statements, *_REFUSE_LEASES]
 
     def query(self, statement: str, parameters: Sequence[Any] = ()) -> list[Any]:
         return self.database.query(self.sql(statement), parameters)

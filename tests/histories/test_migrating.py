@@ -1,5 +1,6 @@
 """A store of the first release is brought up to date once, safely, and only by a writer."""
 
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -153,12 +154,28 @@ def test_the_printed_script_migrates_when_it_is_applied_by_hand(old, open_engine
     assert open_engine(old).verify().ok
 
 
-def test_the_printed_script_stops_at_a_live_lease_on_postgres(postgres_url):
-    restore(FORMATS[0], postgres_url)
-    take_lease(postgres_url, 30)
-    with pytest.raises(psycopg.Error, match="hold leases"):
-        apply_script(postgres_url, sagafold("--db", postgres_url, "migrate", "--sql").out)
-    assert version(postgres_url) == 1
+def test_the_printed_script_stops_at_a_live_lease_and_not_at_a_dead_one(old):
+    script = sagafold("--db", old, "migrate", "--sql").out
+    take_lease(old, 30)
+    with pytest.raises((sqlite3.Error, psycopg.Error), match="hold leases"):
+        apply_script(old, script)
+    assert version(old) == 1
+    take_lease(old, -2)
+    apply_script(old, script)
+    assert version(old) == VERSION
+
+
+@pytest.mark.skipif(not shutil.which("sqlite3"), reason="the sqlite3 shell is not installed")
+def test_a_live_lease_stops_the_script_in_a_shell_that_goes_on_after_an_error(sqlite_url):
+    def shell(text):
+        words = ["sqlite3", sqlite_url.removeprefix("sqlite:///")]
+        return subprocess.run(words, input=text, text=True, capture_output=True)
+
+    restore(FORMATS[0], sqlite_url)
+    take_lease(sqlite_url, 30)
+    before = shell(".dump").stdout
+    assert "hold leases" in shell(sagafold("--db", sqlite_url, "migrate", "--sql").out).stderr
+    assert shell(".dump").stdout == before
 
 
 @pytest.mark.parametrize("has_old_tables", [False, True], ids=["new", "old"])
