@@ -3,24 +3,24 @@
 from collections.abc import Iterator
 
 from sagafold.domain.decide.due import due
+from sagafold.domain.operations import HOLDS_STREAM, spans_in
 from sagafold.infrastructure import limit_table
 from sagafold.infrastructure.chunks import chunks
-from sagafold.infrastructure.queue import Queue
 from sagafold.infrastructure.runs import Runs
 from sagafold.infrastructure.store import Store
 from sagafold.projections.rows import Lane, lane_of
 
+_Holds = dict[str, int | None]
+"""When each workflow was last released, or None while it is held."""
+
 _AT_ONCE = 50
 # Each run comes with the earliest that its work can have become due. Only its events say when
 # that was, since it may have slept long after the last of them.
-_CANDIDATES = """
-SELECT * FROM (
-    SELECT updated_at, id FROM {runs} WHERE lane IS NOT NULL AND NOT (lane {in})
-    ORDER BY updated_at LIMIT 500
-) AS queued UNION ALL SELECT * FROM (
-    SELECT wake_at, id FROM {runs} WHERE wake_at <= ? ORDER BY wake_at LIMIT 500
-) AS overslept
-"""
+_QUEUED = (
+    "SELECT updated_at, id FROM {runs} WHERE lane IS NOT NULL AND %s (lane {in}) "
+    "ORDER BY updated_at LIMIT 500"
+)
+_OVERSLEPT = "SELECT wake_at, id FROM {runs} WHERE wake_at <= ? ORDER BY wake_at LIMIT 500"
 _OLDEST_LAPSE = (
     "SELECT MIN(expires_at) FROM {workers} w WHERE expires_at <= {clock} "
     "AND EXISTS (SELECT 1 FROM {runs} WHERE owner = w.id)"
@@ -55,10 +55,8 @@ def open_effects(store: Store) -> int:
 def oldest_due(runs: Runs, now: int) -> int | None:
     """Since when the work that has waited longest for a worker has been due."""
     store = runs.store
-    holds = Queue(store).holds()
-    lanes = store.query("SELECT DISTINCT lane FROM {runs} WHERE lane IS NOT NULL") if holds else []
-    stopped = [lane for (lane,) in lanes if Lane.read(lane).is_held(holds)]
-    candidates = sorted(store.query(_CANDIDATES, (store.listed(stopped), now)))
+    holds = {span.workflow: span.until for span in spans_in(runs.events(HOLDS_STREAM))}
+    candidates = sorted([*_queued(store, holds), *store.query(_OVERSLEPT, (now,))])
     [(lapse,)] = store.query(_OLDEST_LAPSE, () if store.has_clock else (now,))
     oldest = min(filter(None, (lapse, limit_table.unserved_since(store, now))), default=None)
     offered = limit_table.offered_since(store) if candidates else {}
@@ -71,10 +69,27 @@ def oldest_due(runs: Runs, now: int) -> int | None:
     return None if oldest is None else int(oldest)
 
 
+def _free_since(lane: Lane, holds: _Holds) -> int | None:
+    """When a hold last stopped the lane: 0 if none ever has, and None if one does now."""
+    ends = [end for name, end in holds.items() if lane.is_held({name})]
+    return None if None in ends else max(filter(None, ends), default=0)
+
+
+def _queued(store: Store, holds: _Holds) -> Iterator[tuple[int, str]]:
+    """Lanes that have been held are read apart, or their runs would crowd out the others."""
+    lanes = store.query("SELECT DISTINCT lane FROM {runs} WHERE lane IS NOT NULL") if holds else []
+    freed = {lane: at for (lane,) in lanes if (at := _free_since(Lane.read(lane), holds)) != 0}
+    yield from store.query(_QUEUED % "NOT", (store.listed(freed),))
+    for released in set(filter(None, freed.values())):
+        together = store.listed(lane for lane, at in freed.items() if at == released)
+        for since, run_id in store.query(_QUEUED % "", (together,)):
+            yield max(since, released), run_id
+
+
 def _due_since(
-    runs: Runs, run_ids: set[str], holds: set[str], offered: dict[str, int], now: int
+    runs: Runs, run_ids: set[str], holds: _Holds, offered: dict[str, int], now: int
 ) -> Iterator[int]:
-    """To wait for another run, a key or a limit is not to wait for a worker."""
+    """To wait for another run, a key, a limit or a release is not to wait for a worker."""
     found = [saga.run for saga in runs.take_many(run_ids).values()]
     awaited = {other for run in found for other in run.watched()}
     statement = "SELECT id, updated_at FROM {runs} WHERE id {in} AND phase = 'settled'"
@@ -84,7 +99,7 @@ def _due_since(
     for run in found:
         woken = max((ended[other] for other in run.watched() if other in ended), default=None)
         woken = first_since.get(run.id) if run.is_in_line else woken
-        works = (work for work in due(run) if not lane_of(run, work).is_held(holds))
-        moments = (woken if work.watches else work.at for work in works)
-        if ready := [moment for moment in moments if moment is not None and moment <= now]:
-            yield max(min(ready), run.updated_at, offered.get(run.id, 0))
+        for work in due(run):
+            ready, free = woken if work.watches else work.at, _free_since(lane_of(run, work), holds)
+            if ready is not None and free is not None and ready <= now:
+                yield max(ready, free, run.updated_at, offered.get(run.id, 0))

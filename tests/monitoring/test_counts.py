@@ -8,6 +8,7 @@ import pytest
 from sagafold import (
     InvalidArgument,
     Limit,
+    NewRun,
     PermanentError,
     Schedule,
     Workflow,
@@ -62,6 +63,33 @@ def test_work_is_due_from_the_end_of_its_sleep_and_not_while_it_is_held(engine, 
     engine.hold(job)
     engine.dispatch(job)
     assert engine.counts().oldest_due_age is None
+
+
+def test_work_that_was_held_is_due_from_its_release(engine, clock):
+    parent = Workflow("parent").run_workflow(Workflow("child").delay(1).then(work))
+    engine.dispatch(parent)
+    engine.run_until_idle()
+    for held in (job, parent):
+        engine.hold(held)
+    engine.dispatch(job)
+    clock.advance(MINUTE)
+    engine.run_until_idle()
+    clock.advance(days=30)
+    for held in (job, parent):
+        engine.release(held)
+    clock.advance(MINUTE)
+    assert engine.counts().oldest_due_age == MINUTE
+
+
+def test_many_released_runs_do_not_hide_one_that_is_overdue(open_engine, clock):
+    engine = open_engine("memory://")
+    engine.hold(job)
+    engine.dispatch_many([NewRun(job)] * 501)
+    clock.advance(MINUTE)
+    engine.dispatch(Workflow("other").then(work))
+    clock.advance(9 * MINUTE)
+    engine.release(job)
+    assert engine.counts().oldest_due_age == 9 * MINUTE
 
 
 def test_a_parent_is_due_from_when_its_child_ended(durable_url, open_engine, clock):
