@@ -277,6 +277,8 @@ def _names_from(plan: Plan, first: int) -> list[str]:
     for step in plan.steps[first:]:
         child = awaited_child(step)
         names += [step.name, *(_names_from(child, 0) if child else ())]
+        if isinstance(step, Parallel):
+            names += [branch.call.handler for branch in step.branches]
     return names
 
 

@@ -106,6 +106,16 @@ def test_a_plan_names_what_is_undone_and_repeated_in_children_too(engine, charge
     assert (sorted(bulk.undos), bulk.repeated) == (steps_of(plan.undone), {"ship": 1})
 
 
+def test_a_plan_names_the_branches_of_a_group_that_runs_again(engine):
+    def mail(state): ...
+
+    def text(state): ...
+
+    child = Workflow("notify").parallel([mail, text], name="both")
+    run = start(engine, order().run_workflow(child))
+    assert engine.plan_rewind(run, "quote").steps_to_rerun == ["notify", "both", "mail", "text"]
+
+
 def test_a_plan_names_the_whole_body_of_a_loop_that_it_goes_back_into(engine):
     body = Workflow("body").then(lambda state: {"page": state["page"] + 1}, name="fetch")
     body = body.then(lambda state: None, name="store")
