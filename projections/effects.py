@@ -1,17 +1,22 @@
 """The ledger as people read it."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 from uuid import UUID
+
+from msgspec import structs
 
 from sagafold.domain import values
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.definition.plan import RESULT
 from sagafold.domain.effects import effect as model
+from sagafold.domain.effects.summary import summarise
 from sagafold.domain.run import Run
 from sagafold.domain.state import decode_state
 
 Fate = Literal["running", "standing", "undone", "skipped", "unresolved", "resolved"]
+FindRun = Callable[[str], WorkflowAggregate | None]
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,11 @@ class Effect:
     def started(self) -> tuple[UUID, ...]:
         """The runs of a `start_workflow`."""
         return tuple(map(UUID, self._effect.started or ()))
+
+    @property
+    def imported(self) -> bool:
+        """Its run is a copy from another store, which is where it can be resolved."""
+        return self._saga.run.inert == "imported"
 
     @property
     def snapshot(self) -> dict[str, Any]:
@@ -134,6 +144,27 @@ def effect_of(saga: WorkflowAggregate, effect: model.Effect) -> Effect:
     )
 
 
+def ledger_entry(saga: WorkflowAggregate, effect: model.Effect, find: FindRun) -> Effect:
+    """Release 0.1.0 recorded a child as undone even if it had left something standing, so the
+    child is asked. Only the child's own entry is then open."""
+    entry, summary = effect_of(saga, effect), _true_summary(saga.run, effect, find)
+    if summary == effect.summary:
+        return entry
+    truly = structs.replace(effect, summary=summary)
+    return replace(entry, fate=_fate(truly), note=_note(truly))
+
+
+def _true_summary(run: Run, effect: model.Effect, find: FindRun) -> model.Summary:
+    is_suspect = run.origin.format == 1 and effect.child_undone and effect.summary == ("unwound",)
+    child = find(effect.child) if is_suspect and effect.child else None
+    if child is None:
+        return effect.summary
+    words = {*effect.summary, *summarise(child.run)}
+    for inner in child.run.ledger.effects.values():
+        words.update(_true_summary(child.run, inner, find) if inner.child_undone else ())
+    return tuple(sorted(words))
+
+
 def _is_listed(effect: model.Effect) -> bool:
     if effect.site.role == "hook":
         return effect.open is not None
@@ -148,5 +179,5 @@ def listed_effects(run: Run) -> list[model.Effect]:
     return sorted(listed, key=lambda effect: effect.order or run.version + effect.id)
 
 
-def effects_of(saga: WorkflowAggregate) -> list[Effect]:
-    return [effect_of(saga, effect) for effect in listed_effects(saga.run)]
+def effects_of(saga: WorkflowAggregate, find: FindRun = lambda run_id: None) -> list[Effect]:
+    return [ledger_entry(saga, effect, find) for effect in listed_effects(saga.run)]

@@ -79,7 +79,7 @@ def details_of(run: Run) -> Details:
         idle_step=BUSY if _is_busy(run) else run.step_name,
         unresolved=[*ledger.open.values()].count("unresolved"),
         left_standing=len(ledger.left_standing),
-        open_effects=0 if run.inert else len(ledger.open),
+        open_effects=len(ledger.open),
         attention=int(attention is not None),
         attention_reason=attention,
         inert=run.inert,

@@ -36,6 +36,9 @@ class RunHistory:
         """As it was last read."""
         return _status(self._parts, self.saga)
 
+    def find_relative(self, run_id: str) -> WorkflowAggregate | None:
+        return self._parts.runs.find(run_id)
+
     def timeline(self) -> Timeline:
         """Up to date. Only the events that are new since the last call are read."""
         # It is kept again only once it is whole, as a read can fail halfway through an event.
@@ -77,7 +80,7 @@ def workflow_state_at(
 
 def effects(parts: Parts, workflow_id: WorkflowId) -> list[Effect]:
     """The ledger, in order of completion."""
-    return effects_of(parts.load(workflow_id))
+    return effects_of(parts.load(workflow_id), parts.runs.find)
 
 
 def find_workflows(parts: Parts, prefix: str, *, limit: int = 20) -> list[UUID]:

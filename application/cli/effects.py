@@ -106,6 +106,7 @@ def _notes(effect: Effect, snapshots: bool) -> list[object]:
         effect.pending and "about to be undone",
         effect.abandoned and "abandoned",
         effect.late and "came late",
+        effect.open and effect.imported and "imported",
         effect.child and not effect.started and f"child {effect.child}",
         effect.started and f"started {', '.join(map(str, effect.started))}",
         effect.note,

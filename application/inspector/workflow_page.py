@@ -22,7 +22,7 @@ from sagafold.inspector.offers import can_go_back, offers_of
 from sagafold.inspector.query import Query
 from sagafold.inspector.state_view import compare
 from sagafold.inspector.targets import target_at
-from sagafold.projections.effects import Effect, effect_of, listed_effects
+from sagafold.projections.effects import Effect, FindRun, ledger_entry, listed_effects
 from sagafold.projections.rows import lane_of
 from sagafold.projections.summary import WorkflowSummary
 from sagafold.projections.timeline import Timeline, TimelineEntry
@@ -93,7 +93,7 @@ def workflow_page(
         **standing(engine, history),
         "orphans": orphans,
         "unserved": [queue for queue in queues if not _is_served(queue, workers)],
-        **_ledger(timeline, saga, query.number("ledger")),
+        **_ledger(timeline, saga, query.number("ledger"), history.find_relative),
         "first": timeline.entries[0],
         "entry": entry,
         "window": window,
@@ -156,19 +156,23 @@ def _data(timeline: Timeline, entry: TimelineEntry) -> dict[str, str]:
     return {name: text for name, text in data.items() if text}
 
 
-def _ledger(timeline: Timeline, saga: WorkflowAggregate, asked: int | None) -> dict[str, Any]:
+def _ledger(
+    timeline: Timeline, saga: WorkflowAggregate, asked: int | None, find: FindRun
+) -> dict[str, Any]:
     entries = listed_effects(saga.run)
     end = len(entries) if asked is None else min(max(asked, LEDGER_PAGE), len(entries))
     start = max(end - LEDGER_PAGE, 0)
     shown = entries[start:end]
     return {
-        "ledger": [_ledger_row(timeline, saga, entry) for entry in shown],
+        "ledger": [_ledger_row(timeline, saga, entry, find) for entry in shown],
         "ledger_earlier": start or None,
         "ledger_later": end + LEDGER_PAGE if end < len(entries) else None,
     }
 
 
-def _ledger_row(timeline: Timeline, saga: WorkflowAggregate, effect: model.Effect) -> LedgerRow:
+def _ledger_row(
+    timeline: Timeline, saga: WorkflowAggregate, effect: model.Effect, find: FindRun
+) -> LedgerRow:
     first = entry_at(timeline, effect.id)
     start = timeline.latest_attempts.get(effect.id, first)
     value = effect.result and saga.run.history.value_of(effect, effect.result)
@@ -179,7 +183,8 @@ def _ledger_row(timeline: Timeline, saga: WorkflowAggregate, effect: model.Effec
     else:
         arguments, result = "", preview(value, 120, is_state=not is_item) if value else ""
     ending = timeline.at(start.ended or start.position)
-    return LedgerRow(effect_of(saga, effect), ending, arguments, result, is_item, effect.final)
+    entry = ledger_entry(saga, effect, find)
+    return LedgerRow(entry, ending, arguments, result, is_item, effect.final)
 
 
 def _relation(link: TimelineEntry) -> str:

@@ -63,6 +63,17 @@ def test_items_and_children_go_on_and_are_undone_under_their_old_keys(stored, ca
     assert calls == [("undo", key) for key in (*reversed(shipped), charge)]
 
 
+def test_a_child_that_the_first_release_unwound_is_not_undone_if_an_undo_was_skipped(open_engine):
+    """That release told the parent only of what was unresolved in its child."""
+    engine = open_engine("memory://")
+    outer = engine.import_workflow(FORMATS[0] / "skipped_in_a_grandchild.json")
+    sound, middle = engine.effects(outer)
+    [inner] = engine.effects(middle.child)
+    assert [each.fate for each in (sound, middle, inner)] == ["undone", "skipped", "skipped"]
+    assert inner.note == f"its child {inner.child} has skipped effects"
+    assert [(each.step, each.open) for each in engine.list_effects()] == [("charge", "skipped")]
+
+
 @in_formats(FORMATS[1:])
 def test_what_was_learnt_of_a_doubt_still_holds(stored, calls):
     lost, status = retried(stored, "happened")

@@ -47,6 +47,15 @@ def test_every_kind_of_open_effect_is_listed_until_it_is_resolved(engine, shop):
     assert engine.list_effects() == []
 
 
+def test_those_of_an_imported_run_are_listed_too(engine, open_engine, shop):
+    (lost,), copy = shop.place(engine, fault="lost"), open_engine("memory://")
+    copy.import_workflow(engine.export_workflow(lost))
+    [listed] = copy.list_effects()
+    assert (listed.key, listed.open) == (engine.list_effects()[0].key, "unresolved")
+    assert (copy.counts().open_effects, copy.counts().needs_attention) == (1, 0)
+    assert copy.verify().ok
+
+
 @pytest.mark.parametrize("resolving", [False, True])
 def test_pages_cross_runs_and_divide_one_that_has_many(engine, shop, resolving):
     shop.place(engine, 2, fault="lost")
