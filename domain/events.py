@@ -419,6 +419,9 @@ class LateResultRecorded(AttemptEnded):
 
     With an `error` there is no result: the attempt ended in doubt, after its effect had been
     undone or found absent.
+
+    An effect of an earlier round is no longer in the ledger, so its `site` and `generation`, of
+    which its key is made, are given again.
     """
 
     result: str = ""

@@ -41,6 +41,8 @@ def build_job(
         role="undo" if is_undo and site.role != "hook" else site.role,
         purpose=execution.purpose,
         effect=effect.id,
+        site=None if effect.terms.pure else site,
+        generation=effect.generation,
         code=code.id,
         part=None if site.part == WHOLE else site.part,
         call=call,

@@ -14,6 +14,7 @@ from sagafold.domain import values
 from sagafold.domain.definition.handlers import NO_EFFECT, Binding
 from sagafold.domain.definition.plan import Call
 from sagafold.domain.definition.restart import Restart
+from sagafold.domain.effects.effect import Site
 from sagafold.domain.errors import CodeMismatch, StateError, describe
 from sagafold.domain.events import Cause
 from sagafold.domain.run import Purpose
@@ -73,6 +74,9 @@ class Job(Struct, eq=False, kw_only=True):
     """One of "step", "branch", "item", "undo" and "hook"."""
     purpose: Purpose
     effect: int
+    site: Site | None
+    """None if it is pure, so that its report is of no use after its round."""
+    generation: int
     code: str
     """The id of the build that runs it."""
     part: int | None
@@ -233,6 +237,8 @@ class Job(Struct, eq=False, kw_only=True):
             self.purpose,
             cost=self.cost,
             keyed=self.keyed,
+            site=self.site,
+            generation=self.generation,
         )
 
     def failed(self, error: BaseException) -> Report:

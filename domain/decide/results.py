@@ -1,5 +1,7 @@
 """Recording what a handler did."""
 
+import msgspec
+
 from sagafold.domain import events as ev
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.decide.family import cover_children
@@ -44,15 +46,12 @@ def record(saga: WorkflowAggregate, tx: Transaction, report: Report) -> bool:
 
 
 def _record_straggler(turn: Turn, report: Report) -> None:
-    straggler = dict(turn.run.ledger.stragglers).get(report.effect)
-    if straggler is None or report.purpose != "run" or report.saved:
+    if report.site is None or report.purpose != "run" or report.saved:
         return
-    if report.error is None:
-        is_news = not straggler.has_result(report.result.encode())
-    else:
-        is_news = leaves_doubt(report.cause) and not straggler.known
-    if is_news:
-        _record_late(turn, straggler.site, report)
+    result = report.result.encode() if report.error is None else None
+    may_stand = result is not None or leaves_doubt(report.cause)
+    if may_stand and turn.run.ledger.stragglers.is_news(report.effect, result):
+        _record_late(turn, report.site, report)
 
 
 def _undone_by(run: Run, effect: Effect) -> Effect:
@@ -142,7 +141,7 @@ def _record_failure(
 def _record_late(
     turn: Turn, site: Site, report: Report, *, awaited: bool = False, adoptable: bool = False
 ) -> None:
-    named = isinstance(report.next_step, str)
+    named, is_known = isinstance(report.next_step, str), report.effect in turn.run.ledger.effects
     event = ev.LateResultRecorded(
         step=site.step,
         execution=report.effect,
@@ -154,6 +153,8 @@ def _record_late(
         cost=report.cost,
         saved=report.saved,
         keyed=report.keyed,
+        site="" if is_known else msgspec.json.encode(site).decode(),
+        generation=0 if is_known else report.generation,
     )
     turn.emit(event)
 

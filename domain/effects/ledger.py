@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from sagafold.domain.effects import states
 from sagafold.domain.effects.effect import Effect, Open, Site
-from sagafold.domain.effects.stragglers import Straggler
+from sagafold.domain.effects.stragglers import NO_STRAGGLERS, Stragglers
 
 _GONE = frozenset({"undone", "skipped", "resolved", "reversed"})
 
@@ -36,8 +36,7 @@ class Ledger(Struct):
     """An earlier round has left an effect that stands for good."""
     pivoted: bool = False
     """An earlier round has passed a point of no return, which still holds for a parent."""
-    stragglers: tuple[tuple[int, Straggler], ...] = ()
-    """Each with the id that its effect had."""
+    stragglers: Stragglers = NO_STRAGGLERS
 
     def __getitem__(self, effect_id: int) -> Effect:
         return self.effects[effect_id]

@@ -1,30 +1,42 @@
 """Attempts that were given up on, and that can still report once their round has ended."""
 
+from collections.abc import Iterable
 from hashlib import blake2b
 
 from msgspec import Struct
 
-from sagafold.domain.effects.effect import Effect, Site
+from sagafold.domain.effects.effect import Effect
 
 MOST_STRAGGLERS = 32
 """The latest are kept, so that a run which often times out does not grow with its rounds."""
 
 
-class Straggler(Struct, frozen=True, gc=False):
-    """What is left of a closed effect of an earlier round."""
+class Stragglers(Struct, frozen=True, omit_defaults=True, gc=False):
+    """What is left of the closed effects of earlier rounds that may yet report."""
 
-    site: Site
-    generation: int
-    known: str = ""
-    """The digest of its result, if it stands."""
+    latest: tuple[tuple[int, str], ...] = ()
+    """The id of each, with the digest of its result if that stands."""
+    forgotten: int = 0
+    """Any effect up to this id may have been one, so whatever it reports is taken for news."""
 
-    @classmethod
-    def of(cls, effect: Effect) -> "Straggler":
-        result = effect.result if effect.stands else None
-        return cls(effect.site, effect.generation, _digest(result.value) if result else "")
+    def with_round(self, results: Iterable[tuple[int, bytes | None]]) -> "Stragglers":
+        """All of a round's are kept until a later round has some, however many they are."""
+        new = [(number, "" if value is None else _digest(value)) for number, value in results]
+        if not new:
+            return self
+        every, most = [*self.latest, *new], max(MOST_STRAGGLERS, len(new))
+        forgotten = max([self.forgotten, *(number for number, _ in every[:-most])])
+        return Stragglers(tuple(every[-most:]), forgotten)
 
-    def has_result(self, value: bytes) -> bool:
-        return self.known == _digest(value)
+    def is_news(self, number: int, result: bytes | None) -> bool:
+        """Whether this result, or with None a doubt, adds to what was known of the effect."""
+        known = dict(self.latest).get(number)
+        if known is None:
+            return number <= self.forgotten
+        return not known if result is None else known != _digest(result)
+
+
+NO_STRAGGLERS = Stragglers()
 
 
 def may_straggle(effect: Effect) -> bool:

@@ -1,7 +1,9 @@
 """How the attempts at a step, and at its lookup, start and fail."""
 
+import msgspec
+
 from sagafold.domain import events as ev
-from sagafold.domain.effects.effect import WHOLE, Effect, Result, Terms
+from sagafold.domain.effects.effect import WHOLE, Effect, Result, Site, Terms
 from sagafold.domain.effects.states import News, learn
 from sagafold.domain.fold import effects
 from sagafold.domain.moments import after
@@ -132,7 +134,7 @@ def _break(run: Run, visit: Visit, effect: int, event: ev.AttemptFailed) -> None
 
 
 def late_result(run: Run, event: ev.LateResultRecorded) -> None:
-    effect = run.ledger.effects.get(event.execution) or _revive(run, event.execution)
+    effect = run.ledger.effects.get(event.execution) or _revive(run, event)
     version = event.originator_version
     run.cost, run.amended = run.cost + event.cost, True
     was_absent, known = effect.outcome == "absent", len(run.ledger.effects)
@@ -153,15 +155,13 @@ def late_result(run: Run, event: ev.LateResultRecorded) -> None:
         effects.land(run, effect, version)
 
 
-def _revive(run: Run, number: int) -> Effect:
+def _revive(run: Run, event: ev.LateResultRecorded) -> Effect:
     """A straggler has reported. No undo reaches its round, so a person must see to it."""
-    ledger, stragglers = run.ledger, dict(run.ledger.stragglers)
-    old, nothing = stragglers.pop(number), run.history.add_input({})
-    ledger.stragglers = tuple(stragglers.items())
-    effect = Effect(number, old.site, Terms(), 0, nothing, old.generation, "absent")
+    site, nothing = msgspec.json.decode(event.site, type=Site), run.history.add_input({})
+    effect = Effect(event.execution, site, Terms(), 0, nothing, event.generation, "absent")
     effect.under_way, effect.declared, effect.final = False, True, True
     effect.unheard, effect.concern = True, "it reported after its round had ended"
-    return ledger.add(effect)
+    return run.ledger.add(effect)
 
 
 def child_changed(run: Run, event: ev.ChildChanged) -> None:

@@ -8,7 +8,7 @@ from sagafold.domain import events as ev
 from sagafold.domain.definition.plan import Plan, read_plan
 from sagafold.domain.effects.effect import Effect
 from sagafold.domain.effects.keys import first_generation
-from sagafold.domain.effects.stragglers import MOST_STRAGGLERS, Straggler, may_straggle
+from sagafold.domain.effects.stragglers import NO_STRAGGLERS, Stragglers, may_straggle
 from sagafold.domain.effects.summary import summarise
 from sagafold.domain.fold import lifecycle, signals
 from sagafold.domain.history import History
@@ -26,7 +26,7 @@ class Carried(Struct, omit_defaults=True):
     commands: bytes = b""
     stood: bool = False
     pivoted: bool = False
-    stragglers: tuple[tuple[int, Straggler], ...] = ()
+    stragglers: Stragglers = NO_STRAGGLERS
 
 
 def carried_by(run: Run) -> Carried:
@@ -60,14 +60,18 @@ def _to_carry(run: Run) -> Carried:
     old = run.inbox
     # No wait of the new round is one that took a signal before, so none is owed it again.
     void = old.void + [each.signal for each in old.spent if not signals.is_undone(run, each)]
-    stragglers = [(n, Straggler.of(e)) for n, e in run.ledger.effects.items() if may_straggle(e)]
+    stragglers = [
+        (each.id, run.history.value_of(each, each.result) if each.result and each.stands else None)
+        for each in run.ledger.effects.values()
+        if may_straggle(each)
+    ]
     return Carried(
         replace(run.origin, past_pivot=False) if run.origin.past_pivot else run.origin,
         Inbox(old.unread, old.unfit, old.tried, void=void, refused=old.refused),
         run.earlier_commands + b"".join(sorted(map(command_digest, run.commands))),
         run.ledger.stood or "stands" in summarise(run),
         run.ledger.pivoted or bool(run.ledger.pivots),
-        (*run.ledger.stragglers, *stragglers)[-MOST_STRAGGLERS:],
+        run.ledger.stragglers.with_round(stragglers),
     )
 
 

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from sagafold.domain import events as ev
 from sagafold.domain import values
-from sagafold.domain.effects.effect import Effect
+from sagafold.domain.effects.effect import Effect, Site
 from sagafold.domain.run import Purpose, Run
 from sagafold.domain.state import RESTART, State, growth, pack
 
@@ -39,6 +39,9 @@ class Report(Struct, gc=False):
     """The build that could not read the handler's input."""
     classes: tuple[str, ...] = ()
     """Those of the exception that it raised."""
+    site: Site | None = None
+    generation: int = 0
+    """With `site`, what its key is made of. The run forgets both when it restarts."""
 
     @property
     def result(self) -> str:

@@ -66,8 +66,22 @@ def test_one_whose_retry_gave_the_same_result_is_no_news(by_hand):
     assert (bench.status.round, bench.status.version) == (2, version)
 
 
+def test_none_is_forgotten_however_many_were_given_up_on_since(by_hand):
+    bench = by_hand(monthly(max_attempts=1, lookup=find, on_error="renew"))
+    first, frozen = outlive_a_round(bench, "charge/lookup", "renew"), bench.crash()
+    for _ in range(MOST_STRAGGLERS + 1):
+        outlive_a_round(bench, "charge/lookup", "renew")
+        bench.crash()  # Or the worker would stop at its limit of threads.
+    bench.engine.prune(timedelta(0))
+    frozen.jobs.append(first)
+    frozen.finish(first)
+    (effect,) = bench.status.unresolved
+    assert (effect.step, effect.key, effect.result) == ("charge", first.key, {"charge": first.key})
+    assert bench.engine.verify().ok
+
+
 def test_a_run_that_always_times_out_remembers_only_the_latest(by_hand):
     bench = by_hand(monthly())
     for _ in range(MOST_STRAGGLERS + 2):
         land(bench, outlive_a_round(bench, "charge", "renew"))
-    assert len(bench.engine.parts.load(bench.id).run.ledger.stragglers) == MOST_STRAGGLERS
+    assert len(bench.engine.parts.load(bench.id).run.ledger.stragglers.latest) == MOST_STRAGGLERS
