@@ -130,6 +130,23 @@ class Commanded(Event):
     user: str | None = None
 
 
+@with_fields
+class EarlierEvents(Event):
+    """It stands where the last of a stream's pruned events was, with what those left. The chain
+    goes on from that event's hash, which is `last_hash`."""
+
+    last_hash: str
+
+
+@with_fields
+class EarlierEventsPruned(Commanded):
+    """`stand_in` is the hash of the `EarlierEvents` that took their place, and `interventions`
+    has the commands that were among them."""
+
+    stand_in: str
+    interventions: str = ""
+
+
 class Signature(typing.TypedDict, total=False):
     """Who gave a command, and why: the fields of `Commanded`."""
 

@@ -10,9 +10,9 @@ from typing import Literal
 from sagafold.domain.event_base import AGGREGATE_TOPIC as AGGREGATE_TOPIC
 from sagafold.domain.event_base import TOPICS as TOPICS
 from sagafold.domain.event_base import Commanded as Commanded
+from sagafold.domain.event_base import EarlierEvents, EarlierEventsPruned, event, with_fields
 from sagafold.domain.event_base import Event as Event
 from sagafold.domain.event_base import Signature as Signature
-from sagafold.domain.event_base import event, with_fields
 from sagafold.domain.event_base import unchecked as unchecked
 
 FORMAT = 2
@@ -228,26 +228,20 @@ class WorkflowPruned(Commanded):
 
 
 @event
-class EarlierRounds(Event):
-    """It stands where the last event of the pruned rounds was, and has what they `carried` into
-    the restart that follows. The chain goes on from that event's hash, which is `last_hash`."""
+class EarlierRounds(EarlierEvents):
+    """It has what the pruned rounds `carried` into the restart that follows."""
 
-    last_hash: str
     definition: str
     carried: str
 
 
 @event
-class RoundsPruned(Commanded):
-    """`stand_in` is the hash of the `EarlierRounds` that took their place."""
-
+class RoundsPruned(EarlierEventsPruned):
     rounds: int
-    stand_in: str
-    interventions: str = ""
 
 
 STAND_INS = (WorkflowPruned, EarlierRounds)
-"""The events that a stream can begin with once its first ones have been deleted."""
+"""The events that a run's stream can begin with once its first ones have been deleted."""
 
 
 # Attempts. `step` is a place among the run's steps. An execution's number is the version of the
@@ -429,6 +423,8 @@ class LateResultRecorded(AttemptEnded):
     error: str | None = None
     adoptable: bool = False
     next_step: str | None = None
+    site: str = ""
+    generation: int = 0
 
 
 @event

@@ -8,7 +8,7 @@ import msgspec
 
 from sagafold.domain.errors import StoreError
 from sagafold.domain.events import Event
-from sagafold.domain.schedules.events import ScheduleDeclared, stream_of
+from sagafold.domain.schedules.events import EarlierTicks, ScheduleDeclared, stream_of
 from sagafold.domain.schedules.state import ScheduleState
 from sagafold.infrastructure.journal import Stored
 from sagafold.infrastructure.run_reader import RunReader
@@ -45,11 +45,19 @@ class ScheduleStore:
         rows = self._store.query("SELECT name, body FROM {schedules} ORDER BY name")
         return [state for row in rows if (state := self._read(*row)).declaration]
 
+    def names(self) -> list[str]:
+        """Those that have been removed too."""
+        return [row[0] for row in self._store.query("SELECT name FROM {schedules} ORDER BY name")]
+
     def newest_first(self, state: ScheduleState) -> Iterator[Event]:
         stream = stream_of(state.name)
         for end in range(state.version, 0, -_PAGE):
             page = self._store.events(stream, max(end - _PAGE, 0), min(end, _PAGE))
-            yield from (self._store.journal.open(UUID(stream), *row) for row in reversed(page))
+            for row in reversed(page):
+                if row[0] <= end:  # Where earlier ones were pruned, the page reaches further.
+                    yield self._store.journal.open(UUID(stream), *row)
+            if not page or page[0][1] == EarlierTicks.TOPIC:
+                return
 
     def record(self, changes: Iterable[tuple[ScheduleState, Iterable[Event]]], now: int) -> bool:
         """Inside a transaction. Each event is applied before the next is asked for.
@@ -71,7 +79,7 @@ class ScheduleStore:
         stream = stream_of(state.name)
         vars(event).update(originator_id=UUID(stream), originator_version=state.version + 1, at=now)
         stored = self._store.journal.seal(event, stream, state.hash)
-        _apply(state, event)
+        state.apply(event)
         return stored
 
     def _put(self, states: Iterable[ScheduleState]) -> None:
@@ -90,20 +98,22 @@ class ScheduleStore:
 
     def _catch_up(self, state: ScheduleState) -> ScheduleState:
         for event in self._runs.events(stream_of(state.name), state.version):
-            if event.originator_version != state.version + 1:
+            follows = event.originator_version == state.version + 1
+            if not (follows or isinstance(event, EarlierTicks)):
                 raise StoreError(f"event {state.version + 1} of schedule {state.name!r} is missing")
-            _apply(state, event)
+            state.apply(event)
         return state
 
     def names_in_log_or_table(self) -> list[str]:
-        names = {row[0] for row in self._store.query("SELECT name FROM {schedules}")}
+        names = set(self.names())
         statement = (
-            "SELECT originator_id, state FROM {events} WHERE originator_version = 1 AND topic = ?"
+            "SELECT originator_id, originator_version, topic, state FROM {events} "
+            "WHERE (originator_version = 1 AND topic = ?) OR topic = ?"
         )
-        for key, state in self._store.query(statement, (ScheduleDeclared.TOPIC,)):
+        for key, *row in self._store.query(statement, (ScheduleDeclared.TOPIC, EarlierTicks.TOPIC)):
             stream = UUID(self._store.stream_of(key))
             with suppress(StoreError):  # Checking its chain reports the damage.
-                first = self._store.journal.open(stream, 1, ScheduleDeclared.TOPIC, state)
+                first = self._store.journal.open(stream, *row)
                 names.add(str(vars(first).get("schedule")))
         return sorted(names)
 
@@ -121,8 +131,3 @@ class ScheduleStore:
             self._store.execute("DELETE FROM {schedules} WHERE name = ?", (name,))
             if self._catch_up(state).version:
                 self._put([state])
-
-
-def _apply(state: ScheduleState, event: Event) -> None:
-    state.apply(event)
-    state.version, state.hash = event.originator_version, event.hash

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from sagafold.domain import events as ev
+from sagafold.domain.schedules.events import EarlierTicks
 from sagafold.infrastructure.journal import Stored
 from sagafold.infrastructure.store import TOPIC_PREFIX, Store
 
@@ -133,11 +134,11 @@ def without_a_beginning(store: Store) -> Iterator[str]:
     statement = (
         "SELECT originator_id FROM {events} e WHERE originator_id > ? GROUP BY originator_id "
         "HAVING MIN(originator_version) > 1 AND NOT EXISTS (SELECT 1 FROM {events} t "
-        "WHERE t.originator_id = e.originator_id AND topic IN (?, ?)) "
+        "WHERE t.originator_id = e.originator_id AND topic IN (?, ?, ?)) "
         "ORDER BY originator_id LIMIT ?"
     )
     after = store.stream_key(str(UUID(int=0)))
-    while page := store.query(statement, (after, *_STAND_INS, STREAMS_A_PAGE)):
+    while page := store.query(statement, (after, *_STAND_INS, EarlierTicks.TOPIC, STREAMS_A_PAGE)):
         streams = [store.stream_of(key) for (key,) in page]
         yield from (extent.stream for extent in extents_of(store, streams))
         after = page[-1][0]

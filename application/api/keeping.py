@@ -142,7 +142,7 @@ def prune(
     **options: Unpack[Attributed],
 ) -> Pruned:
     """Replace with tombstones the finished families that have not changed for `older_than`,
-    and remove the rounds of restarted runs that ended that long ago.
+    and remove the rounds of restarted runs, and the ticks of schedules, that are as old.
 
     In a host's log, `followers_at` is the notification id that its slowest follower has read.
     """

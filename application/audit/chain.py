@@ -13,9 +13,12 @@ from sagafold.audit.findings import Broken
 from sagafold.domain import events as ev
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.errors import describe
+from sagafold.domain.event_base import EarlierEvents, EarlierEventsPruned
 from sagafold.infrastructure.journal import PLAIN, Journal, chain_hash, split
 from sagafold.infrastructure.store import Store
 from sagafold.infrastructure.streams import STREAM_ID, Row, extents_of, read_streams
+
+StandIn = ev.WorkflowPruned | EarlierEvents
 
 
 def checked(stream: str, rows: Iterable[Row], journal: Journal) -> Iterator[ev.Event]:
@@ -24,25 +27,25 @@ def checked(stream: str, rows: Iterable[Row], journal: Journal) -> Iterator[ev.E
         raise Broken("changed", stream, None, f"events were moved to the id {stream!r:.80}")
     stream_id, previous, expected, reached = UUID(stream), "", 1, -1
     rest = iter(rows)
-    unvouched: ev.EarlierRounds | None = None
+    unvouched: EarlierEvents | None = None
     for row in rest:
         version = row[0]
         event = _follow(stream, stream_id, previous, version, row, journal)
-        after_deleted = expected == 1 and isinstance(event, ev.STAND_INS)
+        after_deleted = expected == 1 and isinstance(event, StandIn)
         if event is None or not (version == expected or after_deleted):
             raise _diagnose(stream, previous, expected, row, rest, journal)
         if row[3] <= reached:
             message = f"event {version} of {stream} was moved before the one that it follows"
             raise Broken("reordered", stream, version, message)
         previous, expected, reached = event.hash, version + 1, row[3]
-        if isinstance(event, ev.EarlierRounds):
+        if isinstance(event, EarlierEvents):
             previous, unvouched = event.last_hash, event
-        elif isinstance(event, ev.RoundsPruned) and unvouched and event.stand_in == unvouched.hash:
-            unvouched = None
+        elif unvouched and isinstance(event, EarlierEventsPruned):
+            unvouched = None if event.stand_in == unvouched.hash else unvouched
         yield event
     # No later hash depends on its own, so the event that recorded the pruning must name that.
     if unvouched:
-        message = f"the earlier rounds of {stream} were removed or changed, and not by a prune"
+        message = f"the earlier events of {stream} were removed or changed, and not by a prune"
         raise Broken("changed", stream, unvouched.originator_version, message)
 
 
@@ -59,7 +62,7 @@ def _follow(
         except msgspec.ValidationError as error:
             # Its hash still says whether it was changed, or sealed as it is.
             fault, event = str(error), PLAIN.open(stream_id, version, row[1], plaintext)
-        if not previous and isinstance(event, ev.STAND_INS):
+        if not previous and isinstance(event, StandIn):
             previous = event.last_hash
         sound = (
             claimed == event.hash == chain_hash(previous, stream, version, row[1], event.at, body)
@@ -108,8 +111,8 @@ def _diagnose(
             return Broken("reordered", stream, expected, message)
     if row[1] == ev.WorkflowPruned.TOPIC:
         return Broken("changed", stream, None, f"the tombstone of {stream} was changed")
-    if row[1] == ev.EarlierRounds.TOPIC:
-        return Broken("changed", stream, None, f"the earlier rounds of {stream} were changed")
+    if issubclass(ev.TOPICS.get(row[1], ev.Event), EarlierEvents):
+        return Broken("changed", stream, None, f"the earlier events of {stream} were changed")
     if row[0] != expected:
         return Broken("removed", stream, expected, f"{name} was removed")
     if row[1] not in ev.TOPICS:

@@ -11,6 +11,7 @@ import msgspec
 
 from sagafold.domain import events as ev
 from sagafold.domain import values
+from sagafold.domain.event_base import EarlierEventsPruned
 from sagafold.domain.fold.evolve import RUN_EVENTS
 from sagafold.domain.moments import to_datetime
 from sagafold.domain.state import decode_state, unpack
@@ -29,6 +30,7 @@ _COMMANDS = {
     "workflow_imported": "import",
     "workflow_pruned": "prune",
     "rounds_pruned": "prune",
+    "ticks_pruned": "prune",
     "signal_received": "signal",
     "compensation_retried": "retry_compensation",
     "compensation_skipped": "skip_compensation",
@@ -99,9 +101,9 @@ def records_of(event: ev.Event) -> Iterator[Record]:
     if isinstance(event, ev.WorkflowPruned):
         yield from msgspec.json.decode(event.interventions or "[]", type=list[Record])
         command, names = "erase" if event.erased else command, ()
-    elif isinstance(event, ev.RoundsPruned):
+    elif isinstance(event, EarlierEventsPruned):
         yield from msgspec.json.decode(event.interventions or "[]", type=list[Record])
-        names = ("rounds",)
+        names = [name for name in names if name not in ("stand_in", "interventions")]
     elif isinstance(event, ev.WorkflowStarted):
         if event.forked_from is None:
             return

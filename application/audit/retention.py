@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 from uuid import UUID
 
-from sagafold.audit import chain, old_rounds
+from sagafold.audit import chain, old_rounds, old_ticks
 from sagafold.audit.awaited import Awaited
 from sagafold.audit.findings import Broken
 from sagafold.audit.interventions import for_tombstone, records_of
@@ -15,8 +15,10 @@ from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.attention import troubled_signals
 from sagafold.domain.events import Signature
 from sagafold.domain.run import Run
+from sagafold.domain.schedules.events import stream_of
 from sagafold.infrastructure import stored_rows, tag_index
 from sagafold.infrastructure.runs import Runs
+from sagafold.infrastructure.schedules import ScheduleStore
 from sagafold.infrastructure.streams import replace_with
 from sagafold.infrastructure.transaction import Transaction
 
@@ -35,6 +37,8 @@ class Pruned:
     """The families whose root is old enough, and that stay."""
     rounds: dict[UUID, int] = field(default_factory=dict)
     """How many old rounds each restarted run has lost."""
+    ticks: dict[str, int] = field(default_factory=dict)
+    """How many old entries each schedule has lost from `schedule_ticks`."""
 
 
 class Member(NamedTuple):
@@ -95,7 +99,21 @@ class Pruner:
             if UUID(run_id) not in gone:
                 with self._keeping(run_id):
                     self._remove_rounds(run_id, self._cutoff, dry_run)
+        for name in ScheduleStore(self._runs).names():
+            with self._keeping(stream_of(name)):
+                self._remove_ticks(name, self._cutoff, dry_run)
         return self.report
+
+    def _remove_ticks(self, name: str, cutoff: int, dry_run: bool) -> None:
+        cut = old_ticks.find_cut(self._store, name, cutoff, self._followers_at)
+        if cut is None:
+            return
+
+        def remove(tx: Transaction) -> bool:
+            return old_ticks.make_cut(self._runs, cut, self._by, tx.now)
+
+        if dry_run or self._runs.exclusively(remove, again=False):
+            self.report.ticks[name] = cut.ticks
 
     def _remove_rounds(self, run_id: str, cutoff: int, dry_run: bool) -> None:
         """The children of those rounds go with them."""

@@ -24,7 +24,6 @@ from sagafold.infrastructure.store import Store
 from sagafold.infrastructure.stored_rows import StoredRow
 from sagafold.infrastructure.streams import Extent, Row, extents_after, read_streams
 
-StandIn = ev.WorkflowPruned | ev.EarlierRounds
 _REBUILD = "`sagafold rebuild` mends it"
 
 
@@ -108,9 +107,9 @@ class _Verifier:
             if not version and type(event) in RUN_EVENTS:
                 saga = WorkflowAggregate.blank(event.originator_id)
                 report.workflows += 1
-                if witnessed and isinstance(event, ev.STAND_INS):
-                    self._check_stand_in(witnessed, event)
-                    witnessed_at = 0 if witnessed_at <= _last_replaced(event) else witnessed_at
+            if not version and witnessed and isinstance(event, chain.StandIn):
+                self._check_stand_in(witnessed, event)
+                witnessed_at = 0 if witnessed_at <= _last_replaced(event) else witnessed_at
             version = event.originator_version
             report.events += 1
             if version == witnessed_at and witnessed and event.hash != witnessed.hash:
@@ -130,14 +129,14 @@ class _Verifier:
         stored = self._store.snapshot(stream)
         return snapshots.restore(UUID(stream), stored, self._store.journal) if stored else None
 
-    def _check_stand_in(self, witnessed: Head, event: StandIn) -> None:
+    def _check_stand_in(self, witnessed: Head, event: chain.StandIn) -> None:
         last = _last_replaced(event)
         if witnessed.version == last and event.last_hash != witnessed.hash:
             raise _rewritten(witnessed)
         self._report.pruned_since += witnessed.version <= last
 
 
-def _last_replaced(event: StandIn) -> int:
+def _last_replaced(event: chain.StandIn) -> int:
     return event.originator_version - isinstance(event, ev.WorkflowPruned)
 
 

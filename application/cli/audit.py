@@ -193,7 +193,7 @@ def prune(
     actor: Actor = None,
     reason: Reason = None,
 ) -> None:
-    """Replace finished workflows and their children with tombstones, and remove old rounds."""
+    """Replace finished workflows with tombstones, and remove old rounds and ticks."""
     if older_than.strip()[-1:].isdigit():
         raise InvalidArgument(
             f"--older-than needs a unit, such as {older_than.strip():.20}d for days"
@@ -202,7 +202,7 @@ def prune(
     run = partial(engine.prune, followers_at=followers_at, actor=actor, reason=reason)
     asked_at = engine.clock.now()
     report = run(age, dry_run=dry_run or not yes)
-    if (report.removed or report.rounds) and not (dry_run or yes):
+    if (report.removed or report.rounds or report.ticks) and not (dry_run or yes):
         _confirm(f"Delete the history of {_extent_of(report)} for good?")
         # Nothing is added that came of age while the question stood.
         report = run(age + max(engine.clock.now() - asked_at, timedelta()))
@@ -210,8 +210,9 @@ def prune(
 
 
 def _extent_of(report: Pruned) -> str:
-    workflows, rounds = plural(len(report.removed), "workflow"), sum(report.rounds.values())
-    return f"{workflows} and {plural(rounds, 'old round')}" if rounds else workflows
+    others = {"old round": sum(report.rounds.values()), "old tick": sum(report.ticks.values())}
+    counted = [plural(number, noun) for noun, number in others.items() if number]
+    return " and ".join([plural(len(report.removed), "workflow"), *counted])
 
 
 def _print_pruned(report: Pruned, done: str) -> None:

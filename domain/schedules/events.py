@@ -3,7 +3,7 @@
 from typing import Literal
 from uuid import UUID, uuid5
 
-from sagafold.domain.event_base import Commanded, Event, event
+from sagafold.domain.event_base import Commanded, EarlierEvents, EarlierEventsPruned, Event, event
 
 _SCHEDULES = UUID("3f6b8d21-7c4e-8b90-a5d3-91e0c2f47a6b")
 Overlap = Literal["skip", "allow"]
@@ -79,6 +79,22 @@ class ScheduleRemoved(Commanded):
     schedule: str
 
 
+@event
+class EarlierTicks(EarlierEvents):
+    """`state` is the schedule as the pruned events left it."""
+
+    schedule: str
+    state: str
+
+
+@event
+class TicksPruned(EarlierEventsPruned):
+    """A stretch of skipped ticks counts as one of its `ticks`."""
+
+    schedule: str
+    ticks: int
+
+
 SCHEDULE_EVENTS = (
     ScheduleDeclared,
     TickStarted,
@@ -88,4 +104,6 @@ SCHEDULE_EVENTS = (
     ScheduleTriggered,
     ScheduleBackfilled,
     ScheduleRemoved,
+    EarlierTicks,
+    TicksPruned,
 )

@@ -28,6 +28,8 @@ class Declaration(NamedTuple):
 
 
 class ScheduleState(msgspec.Struct):
+    """An `EarlierTicks` event stores it by the names of its fields."""
+
     name: str
     version: int = 0
     hash: str = ""
@@ -62,7 +64,12 @@ class ScheduleState(msgspec.Struct):
         return id_for_key(self.key(tick))
 
     def apply(self, event: Event) -> None:
+        self.version, self.hash = event.originator_version, event.hash
         match event:
+            case ev.EarlierTicks():
+                earlier = msgspec.json.decode(event.state, type=ScheduleState)
+                for name in self.__struct_fields__:
+                    setattr(self, name, getattr(earlier, name))
             case ev.ScheduleDeclared():
                 self._declare(event)
             case ev.TickStarted():

@@ -89,6 +89,7 @@ def test_prune_prints_what_it_kept(engine, cli):
     assert "would prune 1 workflow" in cli("prune", "--older-than", "0s", "--dry-run").out
     assert cli("prune", "--older-than", "0s", "--yes", "--json").json == {
         "rounds": {},
+        "ticks": {},
         "removed": [str(done)],
         "kept": [{"workflow_id": str(waiting), "reason": "it is waiting_for_signal"}],
     }
