@@ -575,5 +575,12 @@ class EffectResolved(Commanded):
 
 
 @event
+class ResolvedInChild(Commanded):
+    """The run was told to resolve the effect of the step `site`, and a descendant records that."""
+
+    site: str
+
+
+@event
 class UnwindingFinished(Event):
     pass

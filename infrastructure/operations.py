@@ -50,13 +50,15 @@ def set_holds(store: Store, names: Iterable[str]) -> None:
     store.execute_many("INSERT INTO {holds} VALUES (?)", [(name,) for name in sorted(names)])
 
 
-def reached_by(runs: Runs, batch: str, kind: type[Commanded], run_ids: Collection[str]) -> set[str]:
-    """Those of these runs on which the batch has recorded a `kind`, itself or through family."""
+def reached_by(
+    runs: Runs, batch: str, kinds: Iterable[type[Commanded]], run_ids: Collection[str]
+) -> set[str]:
+    """Those of these runs on which the batch has recorded one of `kinds`."""
     store, reached = runs.store, set()
     for key, *stored in store.query(
         "SELECT originator_id, originator_version, topic, state FROM {events} "
-        "WHERE originator_id {in_streams} AND topic = ?",
-        (store.listed(map(store.stream_key, run_ids)), kind.TOPIC),
+        "WHERE originator_id {in_streams} AND topic {in}",
+        (store.listed(map(store.stream_key, run_ids)), store.listed(kind.TOPIC for kind in kinds)),
     ):
         run_id = store.stream_of(key)
         if getattr(store.journal.open(UUID(run_id), *stored), "batch", None) == batch:

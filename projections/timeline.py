@@ -49,6 +49,7 @@ _NEVER_ABANDONED = {
     ev.RoundsPruned,
     ev.SignalRefused,
     ev.SignalDismissed,
+    ev.ResolvedInChild,
     ev.DefaultsAdded,
     ev.UndoneByParent,
     ev.UnwindingFinished,

@@ -147,7 +147,7 @@ class Batch:
                 findings[run_id] = str(damage)
         # This is read last, so it covers every event that the loaded runs have seen.
         sound = [run_id for run_id in run_ids if not isinstance(findings[run_id], str)]
-        repaired = reached_by(self._runs, self.name, self._command.event, sound)
+        repaired = reached_by(self._runs, self.name, self._command.events, sound)
         return findings | dict.fromkeys(repaired, _Passed.ALREADY)
 
     def _is_chosen(self, saga: WorkflowAggregate) -> bool:
@@ -242,7 +242,7 @@ class Batch:
         return planned
 
     def _has_emitted(self, saga: WorkflowAggregate) -> bool:
-        return any(isinstance(event, self._command.event) for event in saga.pending_events)
+        return any(isinstance(event, self._command.events) for event in saga.pending_events)
 
 
 def _count(report: BatchReport, plan: CommandPlan, steps_to_rerun: list[str]) -> None:

@@ -85,8 +85,8 @@ class Command(BaseModel):
     """Its name on the command line, in a batch's report and in a plan."""
     done: ClassVar[str]
     """The words that report it, before a workflow's id."""
-    event: ClassVar[type[ev.Commanded]]
-    """What it records. An idempotency key counts for each kind of event."""
+    events: ClassVar[tuple[type[ev.Commanded], ...]]
+    """The run that is given it records one of these, with its idempotency key and its batch."""
     is_repair: ClassVar[bool] = False
     """It has a typed bulk call, and takes filters on the command line."""
     statuses: ClassVar[tuple[str, ...]] = ()
@@ -127,12 +127,13 @@ class Command(BaseModel):
         """`decide`, unless this is a repeat. Returns the run that the caller is told about."""
         run, key = saga.run, self.idempotency_key
         require_live(run)
-        if key is None or not run.has_had(
-            command_id(self.event, key, self.key_scope(run, setting))
-        ):
+        if key is None or not self._is_repeat(run, key, self.key_scope(run, setting)):
             self.require_version(run)
             self.decide(saga, setting)
         return saga
+
+    def _is_repeat(self, run: Run, key: str, scope: str) -> bool:
+        return any(run.has_had(command_id(kind, key, scope)) for kind in self.events)
 
     def key_scope(self, run: Run, setting: Setting) -> str:
         """What else two commands must share for their one key to make them repeats."""

@@ -65,7 +65,7 @@ _CLOSABLE = ("unresolved", "blocked", "left_standing", "open_effects")
 class Cancel(Command):
     """Stop workflows, and undo what they did."""
 
-    verb, done, event = "cancel", "cancelled", ev.WorkflowCancelled
+    verb, done, events = "cancel", "cancelled", (ev.WorkflowCancelled,)
     is_repair = reaches_children = True
     statuses = tuple(sorted(set(Status) - {Status.COMPLETED, Status.CANCELLED}))
 
@@ -81,7 +81,7 @@ class Cancel(Command):
 class Retry(Command):
     """Resume failed workflows at the step that failed."""
 
-    verb, done, event = "retry", "retried", ev.WorkflowRetried
+    verb, done, events = "retry", "retried", (ev.WorkflowRetried,)
     is_repair = reaches_children = True
     statuses = (Status.FAILED,)
 
@@ -103,7 +103,7 @@ class Retry(Command):
 class Pause(Command):
     """Start no new steps. Results, signals and undos go on."""
 
-    verb, done, event = "pause", "paused", ev.WorkflowPaused
+    verb, done, events = "pause", "paused", (ev.WorkflowPaused,)
     statuses = Cancel.statuses
 
     def decide(self, saga: WorkflowAggregate, setting: Setting) -> None:
@@ -113,7 +113,7 @@ class Pause(Command):
 class Resume(Command):
     """Let a paused workflow go on."""
 
-    verb, done, event = "resume", "resumed", ev.WorkflowResumed
+    verb, done, events = "resume", "resumed", (ev.WorkflowResumed,)
     statuses = Cancel.statuses
 
     def decide(self, saga: WorkflowAggregate, setting: Setting) -> None:
@@ -123,7 +123,7 @@ class Resume(Command):
 class RetryCompensation(Command):
     """Give a blocked undo fresh attempts."""
 
-    verb, done, event = "retry-compensation", "retried the undo of", ev.CompensationRetried
+    verb, done, events = "retry-compensation", "retried the undo of", (ev.CompensationRetried,)
 
     def decide(self, saga: WorkflowAggregate, setting: Setting) -> None:
         resolving.retry_compensation(saga, setting.transaction, setting.by)
@@ -132,7 +132,7 @@ class RetryCompensation(Command):
 class SkipCompensation(Command):
     """Give up on what an unwinding waits for: a failed undo, or a hung step."""
 
-    verb, done, event = "skip-compensation", "skipped what held up", ev.CompensationSkipped
+    verb, done, events = "skip-compensation", "skipped what held up", (ev.CompensationSkipped,)
     reaches_children = True
 
     def decide(self, saga: WorkflowAggregate, setting: Setting) -> None:
@@ -151,7 +151,7 @@ def _send(saga: WorkflowAggregate, setting: Setting, name: str, payload: Any) ->
 class Signal(Command):
     """Send a signal. It is kept until a wait takes it."""
 
-    verb, done, event = "signal", "signalled", ev.SignalReceived
+    verb, done, events = "signal", "signalled", (ev.SignalReceived,)
     statuses = Cancel.statuses
 
     name: Annotated[str, checked(_signal_name), Spelling("NAME")] = Field(
@@ -174,7 +174,7 @@ class Signal(Command):
 class Decision(Command):
     """An answer to a `wait_for_approval`. `actor` is recorded as who decided."""
 
-    event = ev.SignalReceived
+    events = (ev.SignalReceived,)
     statuses = Cancel.statuses
     approved: ClassVar[bool]
 
@@ -216,7 +216,8 @@ def _outcome(value: object, what: str) -> object:
 class Resolve(Command):
     """Say what became of an effect, or dismiss a signal."""
 
-    verb, done, event = "resolve", "resolved an effect of", ev.EffectResolved
+    verb, done = "resolve", "resolved an effect of"
+    events = (ev.EffectResolved, ev.ResolvedInChild, ev.SignalDismissed)
     is_repair = True
 
     key: Annotated[str | None, Spelling("KEY")] = Field(
@@ -242,7 +243,7 @@ class Resolve(Command):
             return
         for owner, effect in self._effects(saga, transaction):
             finding = finding_for(owner.run, effect, self.outcome, self.result, setting.registry)
-            resolving.resolve(owner, transaction, setting.by, effect, finding)
+            resolving.resolve_in_family(saga, owner, transaction, setting.by, effect, finding)
 
     def _effects(
         self, saga: WorkflowAggregate, transaction: Transaction
@@ -313,9 +314,7 @@ class GoingBack(Command):
                 )
             upgrade = newest.plan
         aim = self.to_step, self.position, self.before
-        target = rewind.find_target(
-            run, *aim, upgrade=upgrade, forks=self.event is ev.WorkflowStarted
-        )
+        target = rewind.find_target(run, *aim, upgrade=upgrade, forks=isinstance(self, Fork))
         patch, result = self._patch(run, target, registry), None
         if self.result is not None or (target.call and "result" in self.model_fields_set):
             step = run.history.marks[target.mark].step
@@ -342,7 +341,7 @@ class GoingBack(Command):
 class Rewind(GoingBack):
     """Go back to just after a step, and run on. With filters, give only STEP."""
 
-    verb, done, event = "rewind", "rewound", ev.WorkflowRewound
+    verb, done, events = "rewind", "rewound", (ev.WorkflowRewound,)
     is_repair = reaches_children = True
 
     compensate: Annotated[Choice, Spelling(opposite=_KEEP)] = Field(
@@ -379,7 +378,7 @@ class Rewind(GoingBack):
 class Fork(GoingBack):
     """Start a new workflow from the state just after a step. The original goes on as it was."""
 
-    verb, done, event = "fork", "forked", ev.WorkflowStarted
+    verb, done, events = "fork", "forked", (ev.WorkflowStarted,)
 
     compensate: _Keep = None
 

@@ -67,7 +67,11 @@ def outcome_of(
     def steps(*verdicts: Verdict) -> list[str]:
         return [stake.effect.site.name for stake in stakes if stake.verdict in verdicts]
 
-    closed = [event.effect for event in events if isinstance(event, ev.EffectResolved)]
+    resolved = [
+        event.site if isinstance(event, ev.ResolvedInChild) else ledger[event.effect].site.name
+        for event in events
+        if isinstance(event, ev.EffectResolved | ev.ResolvedInChild)
+    ]
     return CommandPlan(
         command=command.verb,
         workflow_id=saga.id,
@@ -78,7 +82,7 @@ def outcome_of(
         undos=steps("undone"),
         left_standing=steps("same key", "repeated", "left", "undecided"),
         repeated=steps("repeated", "undecided"),
-        resolved=[ledger[number].site.name for number in closed],
+        resolved=resolved,
         decisions=effects_judged(stakes, "undecided"),
         rewind=rewind,
     )

@@ -35,6 +35,7 @@ _COMMANDS = {
     "compensation_retried": "retry_compensation",
     "compensation_skipped": "skip_compensation",
     "effect_resolved": "resolve",
+    "resolved_in_child": "resolve",
     "signal_dismissed": "resolve",
     "workflow_held": "hold",
     "workflow_released": "release",

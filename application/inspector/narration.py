@@ -77,6 +77,7 @@ _WORDS: dict[type[ev.Event], tuple[Tone, str]] = {
     ev.CompensationRetried: ("steer", "Undo retried"),
     ev.CompensationSkipped: ("steer", "Undo skipped"),
     ev.EffectResolved: ("steer", "Resolved"),
+    ev.ResolvedInChild: ("steer", "Resolved in a child"),
     ev.UnwindingFinished: ("undo", "Unwinding finished"),
 }
 
@@ -172,6 +173,8 @@ def _particulars(entry: TimelineEntry, step: StepPlan | None) -> list[object]:
             return [event.payload != "null" and preview(event.payload, 60)]
         case ev.SignalRefused():
             return [f"{event.name}: {event.error}"]
+        case ev.ResolvedInChild():
+            return [event.site]
         case ev.SignalConsumed():
             return [f"{event.name}, from event {event.signal:,}"]
         case ev.WorkflowStarted():

@@ -126,20 +126,38 @@ def _child_of(effect: Effect, tx: Transaction) -> WorkflowAggregate | None:
     return tx.load(effect.child) if effect.child and effect.is_made_of_child else None
 
 
+def resolve_in_family(
+    saga: WorkflowAggregate,
+    owner: WorkflowAggregate,
+    tx: Transaction,
+    by: ev.Signature,
+    effect: Effect,
+    finding: Finding,
+) -> None:
+    """`saga` was given the command, so it records that wherever the effect is closed. Its key
+    and its batch are looked for there."""
+    known = len(saga.pending_events)
+    if resolve(owner, tx, by, effect, finding) and not any(
+        isinstance(event, ev.EffectResolved) for event in saga.pending_events[known:]
+    ):
+        saga.emit(ev.ResolvedInChild(site=effect.site.name, **by), tx.now)
+
+
 def resolve(
     saga: WorkflowAggregate,
     tx: Transaction,
     by: ev.Signature,
     effect: Effect,
     finding: Finding = NO_FINDING,
-) -> None:
+) -> bool:
+    """False if there was nothing to do."""
     run, turn = saga.run, Turn(saga, tx)
     # An alert that was only ended can be given its outcome later.
     is_revisited = bool(finding.outcome and effect.fate == "resolved" and not effect.open)
     if _is_so_already(run, effect, finding):
-        return
+        return False
     if not is_revisited and _was_closed_in_child(effect, tx, finding):
-        return
+        return False
     _require_resolvable(run, effect, finding)
     if effect.open == "kept" and effect.result and not effect.result.adoptable:
         finding = Finding(finding.outcome)  # Its result is known, so it only needs closing.
@@ -163,6 +181,7 @@ def resolve(
             )
         )
     settle(saga, tx)
+    return True
 
 
 def _needs_a_person(effect: Effect) -> bool:

@@ -75,6 +75,7 @@ _RULES: dict[type[ev.Event], Callable[[Run, Any], None]] = {
     ev.CompensationRetried: unwinding.compensation_retried,
     ev.CompensationSkipped: unwinding.compensation_skipped,
     ev.EffectResolved: unwinding.effect_resolved,
+    ev.ResolvedInChild: unwinding.resolved_in_child,
     ev.UnwindingFinished: unwinding.unwinding_finished,
 }
 

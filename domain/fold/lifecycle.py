@@ -23,6 +23,7 @@ _NO_PROGRESS = (
     ev.SignalReceived,
     ev.SignalRefused,
     ev.SignalDismissed,
+    ev.ResolvedInChild,
     ev.ProgressRecorded,
     ev.DefaultsAdded,
     ev.ChildChanged,

@@ -125,6 +125,10 @@ def effect_resolved(run: Run, event: ev.EffectResolved) -> None:
         run.ledger.review(effect)
 
 
+def resolved_in_child(run: Run, event: ev.ResolvedInChild) -> None:
+    """It only shows that the run has had the command."""
+
+
 def _settle(run: Run, effect: Effect, event: ev.EffectResolved) -> None:
     """A person has found out what happened."""
     if event.outcome == "absent":

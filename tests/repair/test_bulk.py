@@ -6,6 +6,7 @@ from uuid import uuid4
 import pytest
 
 from sagafold import InvalidArgument, PermanentError, Step, Workflow
+from sagafold.commands import Resolve
 from tests.support.mendable import ids_of, times
 
 
@@ -262,7 +263,28 @@ def test_a_child_is_left_to_its_parents_repair(engine, shop):
     assert (report.repaired, report.with_parent, report.refused) == ([parent], [child], {})
     assert times(engine, child, "workflow_retried") == 1
     engine.run_until_idle()
-    assert engine.resolve_workflows(ids=[parent, child]).repaired == [child]
+    assert engine.resolve_workflows(ids=[parent, child]).repaired == [parent, child]
+
+
+def test_resolving_a_parent_closes_what_is_open_in_its_child(engine, shop):
+    (parent,) = shop.place(engine, 1, Workflow("outer").run_workflow(shop.order), fault="lost")
+    report = engine.resolve_workflows(name="outer", outcome="absent", actor="ada")
+    assert (report.repaired, report.already, report.resolved) == ([parent], [], {"order": 1})
+    assert engine.list_effects() == []
+    assert [(each.command, each.actor) for each in engine.audit(parent)] == [("resolve", "ada")]
+    assert engine.resolve_workflows(ids=[parent], batch=report.batch).already == [parent]
+    assert engine.verify().ok
+
+
+@pytest.mark.parametrize("listed_for", ["outer", "order"])
+def test_a_resolve_that_a_child_records_can_be_planned_and_repeated(engine, shop, listed_for):
+    (parent,) = shop.place(engine, 1, Workflow("outer").run_workflow(shop.order), fault="lost")
+    (effect,) = engine.list_effects(name=listed_for)
+    plan = engine.plan(parent, Resolve(key=effect.key))
+    assert plan.resolved == [effect.step]
+    command = Resolve(key=effect.key, idempotency_key="once", expected_version=plan.version)
+    assert engine.execute(parent, command).version == engine.execute(parent, command).version
+    assert engine.list_effects() == []
 
 
 def test_siblings_that_revive_each_other_are_retried_once(open_engine, small_commits):

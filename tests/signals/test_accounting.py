@@ -103,8 +103,9 @@ def test_a_signal_unread_when_its_run_is_unwound_needs_attention_until_dismissed
     settle(engine)
     [signal] = engine.workflow_status(run).unread_signals
     assert (signal.payload, flagged(engine)) == (500, [run])
-    engine.resolve(run, signal.key)
+    dismissed = engine.resolve(run, signal.key, idempotency_key="once")
     assert (unread(engine, run), flagged(engine)) == ([], [])
+    assert engine.resolve(run, signal.key, idempotency_key="once").version == dismissed.version
 
 
 class Cents(BaseModel):
