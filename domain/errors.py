@@ -84,7 +84,11 @@ class DecisionRequired(CommandRefused):
 
 
 class KeyConflict(CommandRefused):
-    """A dispatch key came again with another input. `workflow_id` is the run that has the key."""
+    """A dispatch key came again with another input. `workflow_id` is the run that has the key.
+
+    Inputs are compared as they were given, before defaults. They are not compared for a pruned run,
+    a run from `new_workflow`, or one that 0.1.0 started.
+    """
 
     def __init__(self, message: str, workflow_id: UUID | None = None) -> None:
         super().__init__(message)

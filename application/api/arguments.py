@@ -45,7 +45,12 @@ class DispatchOptions(Signed, total=False):
     priority: int
     """Higher goes first."""
     exclusive: str | None
-    """Runs with one such key go one at a time, in order of dispatch."""
+    """Runs with one such key go one at a time, in order of dispatch.
+
+    Detached runs do not inherit it. A fork joins the back of the line. So does a run that restarts,
+    or that is rewound or cancelled after it had finished. A handler that outlives its timeout does
+    not keep the key.
+    """
     delay: Seconds | None
     start_at: datetime | None
     tags: Tags | None

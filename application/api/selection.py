@@ -21,7 +21,8 @@ class Selecting(Filters, total=False):
     error: str | None
     """Text within the run's error, or its blocked undo's, in any case."""
     ran_step: str | None
-    """With the next three, it describes one attempt that no rewind has abandoned."""
+    """With the next three, it describes one attempt that no rewind has abandoned. One that raised
+    `PermanentError` and was retried does not count."""
     ran_build: str | None
     ran_since: datetime | None
     ran_until: datetime | None

@@ -71,6 +71,7 @@ class Workflow(Waiting[S], Governing[S]):
         """Run `handler(state)`, and merge the mapping it returns into the state.
 
         If its attempts end, the run goes to the step `on_error`, with the text in `state["error"]`.
+        A result that cannot be stored still fails the run, because the step has had its effect.
         """
         check_step_options(options, HandlerOptions, "then")
         if isinstance(handler, Defined):
@@ -226,7 +227,11 @@ class Workflow(Waiting[S], Governing[S]):
     def compensate_with(
         self, handler: Undo[S], *, if_uncertain: bool = False, **options: Unpack[Attempts]
     ) -> Self:
-        """Give the step just before this call its undo."""
+        """Give the step just before this call its undo.
+
+        After a group, it is one undo for the whole. A part's own undo sees the state after the
+        group, or the group's input if that never completed. A branch sees its own result on top.
+        """
         check_options(options, Attempts, "compensate_with")
         last = self._last
         if last is None:
