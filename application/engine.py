@@ -9,9 +9,9 @@ from eventsourcing.application import Application
 from eventsourcing.persistence import Cipher
 
 from sagafold.api import (
+    auditing,
     counting,
     dispatching,
-    keeping,
     limit_use,
     listing,
     open_effects,
@@ -117,7 +117,7 @@ class Engine:
         )
         """Its wiring, for the testing kit and for tests. It may change between releases."""
         try:
-            keeping.rebuild_if_stale(self.parts)
+            auditing.rebuild_if_stale(self.parts)
             # A command that only borrows an application's code is no deploy of it.
             if (timetable := self.parts.timetable) and not running.only_importing.get():
                 timetable.declare()
@@ -249,14 +249,14 @@ class Engine:
     list_unclaimed = _call(unclaimed.list_unclaimed)
     drop_unclaimed = _call(unclaimed.drop_unclaimed)
 
-    audit = _call(keeping.audit)
-    verify = _call(keeping.verify)
-    checkpoint = _call(keeping.checkpoint)
-    rebuild = _call(keeping.rebuild)
-    export_workflow = _call(keeping.export_workflow)
-    import_workflow = _call(keeping.import_workflow)
-    prune = _call(keeping.prune)
-    erase = _call(keeping.erase)
+    audit = _call(auditing.audit)
+    verify = _call(auditing.verify)
+    checkpoint = _call(auditing.checkpoint)
+    rebuild = _call(auditing.rebuild)
+    export_workflow = _call(auditing.export_workflow)
+    import_workflow = _call(auditing.import_workflow)
+    prune = _call(auditing.prune)
+    erase = _call(auditing.erase)
 
 
 def _in_thread(
@@ -414,11 +414,11 @@ class AsyncEngine:
     list_unclaimed = _in_thread(unclaimed.list_unclaimed, reads=True)
     drop_unclaimed = _in_thread(unclaimed.drop_unclaimed)
 
-    audit = _in_thread(keeping.audit, reads=True)
-    verify = _in_thread(keeping.verify, reads=True)
-    checkpoint = _in_thread(keeping.checkpoint, reads=True)
-    rebuild = _in_thread(keeping.rebuild)
-    export_workflow = _in_thread(keeping.export_workflow, reads=True)
-    import_workflow = _in_thread(keeping.import_workflow)
-    prune = _in_thread(keeping.prune)
-    erase = _in_thread(keeping.erase)
+    audit = _in_thread(auditing.audit, reads=True)
+    verify = _in_thread(auditing.verify, reads=True)
+    checkpoint = _in_thread(auditing.checkpoint, reads=True)
+    rebuild = _in_thread(auditing.rebuild)
+    export_workflow = _in_thread(auditing.export_workflow, reads=True)
+    import_workflow = _in_thread(auditing.import_workflow)
+    prune = _in_thread(auditing.prune)
+    erase = _in_thread(auditing.erase)

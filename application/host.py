@@ -16,8 +16,8 @@ from sagafold.api.os_user import real_user
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.checks import check_options
 from sagafold.domain.definition.compile import Defined
+from sagafold.domain.dispatch_keys import require_same_dispatch
 from sagafold.domain.errors import DefinitionError, InvalidArgument, SagafoldError, WorkflowNotFound
-from sagafold.domain.repeats import require_same_dispatch
 from sagafold.infrastructure.hosts.internals import Record, Recordings, around_recording
 from sagafold.infrastructure.hosts.saves import give_events_back
 from sagafold.infrastructure.transaction import Transaction

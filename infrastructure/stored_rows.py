@@ -130,7 +130,7 @@ def old_roots(store: Store, cutoff: int) -> Iterator[list[tuple[str, str, str, s
     return ([row[1:] for row in page] for page in _pages(store, _OLD_ROOTS, cutoff))
 
 
-def begun_by(store: Store, cutoff: int) -> Iterator[list[str]]:
+def dispatched_by(store: Store, cutoff: int) -> Iterator[list[str]]:
     """Pages of the ids of the runs that were dispatched by then, and are not inert."""
     statement = (
         "SELECT seq, id FROM {runs} WHERE seq > ? AND created_at <= ? AND inert IS NULL "

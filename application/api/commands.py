@@ -22,7 +22,7 @@ from sagafold.api.command import (
     Text,
     checked,
 )
-from sagafold.api.findings import call_result, finding_for
+from sagafold.api.given_results import call_result, finding_for
 from sagafold.api.payloads import encode_payload
 from sagafold.api.selection import Selection
 from sagafold.domain import events as ev

@@ -16,6 +16,7 @@ from sagafold.api.parts import Parts
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.definition.compile import Defined
 from sagafold.domain.definition.plan import Plan
+from sagafold.domain.dispatch_keys import is_same_input, require_same_dispatch
 from sagafold.domain.errors import (
     DefinitionError,
     InvalidArgument,
@@ -23,7 +24,6 @@ from sagafold.domain.errors import (
     StateError,
     StoreError,
 )
-from sagafold.domain.repeats import is_same_input, require_same_dispatch
 from sagafold.domain.start import id_for_key, start
 from sagafold.functions.requests import refuse_in_body
 from sagafold.functions.workflows import WorkflowCall

@@ -11,8 +11,8 @@ from sagafold.api.payloads import encode_early_payload
 from sagafold.domain import events as ev
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.decide.signals import open_approval
+from sagafold.domain.dispatch_keys import require_same_dispatch
 from sagafold.domain.errors import InvalidArgument, WorkflowNotFound
-from sagafold.domain.repeats import require_same_dispatch
 from sagafold.functions.requests import refuse_in_body
 from sagafold.infrastructure.callers.connections import Connection, adapted, at_once
 from sagafold.infrastructure.inbox import Entry, Sent, Start

@@ -57,7 +57,7 @@ class Document(msgspec.Struct, forbid_unknown_fields=True):
 
 
 @dataclass
-class History:
+class Export:
     """A sound export. The exported workflow comes first, and each child after its parent."""
 
     document: Document
@@ -87,12 +87,12 @@ def _digest(streams: list[Stream]) -> str:
     return sha256("".join(f"{head}\n" for head in heads).encode()).hexdigest()
 
 
-def read_history(source: Source) -> History:
+def read_history(source: Source) -> Export:
     """The events of an export, checked and folded. Raises `InvalidFile` at any fault."""
     return _sound(_load(source))
 
 
-def parse_history(content: bytes) -> History:
+def parse_history(content: bytes) -> Export:
     return _sound(_parse(content, "the export"))
 
 
@@ -103,7 +103,7 @@ def verify_export(source: Source, *, digest: str | None = None) -> Verification:
     return _examine(document)[1]
 
 
-def _sound(document: Document) -> History:
+def _sound(document: Document) -> Export:
     history, report = _examine(document)
     if not report.ok:
         raise InvalidFile(f"the export is not sound: {report.problems[0].message}")
@@ -143,8 +143,8 @@ def _convert(tree: Any, name: str) -> Document:
         raise InvalidFile(f"{name} is damaged: {error!s:.200}") from None
 
 
-def _examine(document: Document) -> tuple[History, Verification]:
-    history, report = History(document), Verification(digest=document.digest)
+def _examine(document: Document) -> tuple[Export, Verification]:
+    history, report = Export(document), Verification(digest=document.digest)
     for stream in document.workflows:
         try:
             events = _events(stream)
@@ -167,7 +167,7 @@ def _digest_fault(document: Document) -> str | None:
     return "the digest does not match: it was changed, or a workflow's last events were"
 
 
-def _family_fault(history: History) -> str | None:
+def _family_fault(history: Export) -> str | None:
     if len(history.sagas) < len(history.document.workflows):
         return "a workflow appears twice"
     awaited: dict[str, str] = {}

@@ -29,7 +29,7 @@ class Cut(NamedTuple):
 
 
 def candidates(store: Store, cutoff: int) -> Iterator[str]:
-    for page in stored_rows.begun_by(store, cutoff):
+    for page in stored_rows.dispatched_by(store, cutoff):
         yield from restarted(store, page)
 
 

@@ -4,7 +4,7 @@ from uuid import UUID
 
 from sagafold.audit import chain
 from sagafold.audit.findings import Broken
-from sagafold.audit.history_file import Document, History, Stream, document_of, entry_of
+from sagafold.audit.history_file import Document, Export, Stream, document_of, entry_of
 from sagafold.domain import events as ev
 from sagafold.domain.decide.commands import require_history
 from sagafold.domain.errors import CommandRefused, StoreError
@@ -29,7 +29,7 @@ def export(runs: Runs, root: str) -> Document:
     return document_of(streams)
 
 
-def load(runs: Runs, history: History, by: Signature) -> None:
+def load(runs: Runs, history: Export, by: Signature) -> None:
     """Each run is stored together with the event that makes it inert, so none is ever due."""
     store, now = runs.store, runs.clock.micros()
     streams = history.document.workflows
@@ -49,7 +49,7 @@ def load(runs: Runs, history: History, by: Signature) -> None:
 
 
 def _rows(
-    store: Store, history: History, stream: Stream, by: Signature, now: int
+    store: Store, history: Export, stream: Stream, by: Signature, now: int
 ) -> list[tuple[object, int, str, bytes]]:
     journal = store.journal
     saga, key = history.sagas[UUID(stream.id)], store.stream_key(stream.id)

@@ -14,6 +14,7 @@ from uuid import UUID
 
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.decide.deferred import receive
+from sagafold.domain.dispatch_keys import require_same_dispatch
 from sagafold.domain.errors import (
     SagafoldError,
     StoreError,
@@ -21,7 +22,6 @@ from sagafold.domain.errors import (
     WorkflowNotFound,
     describe,
 )
-from sagafold.domain.repeats import require_same_dispatch
 from sagafold.infrastructure.inbox import RUNS_AT_ONCE, Entry, Sent, Start
 from sagafold.infrastructure.journal import PLAIN
 from sagafold.infrastructure.logs import log

@@ -1,4 +1,4 @@
-"""What a person says became of an effect, put as the ledger keeps it."""
+"""A result that a person gives in a handler's place, put as the ledger keeps it."""
 
 from collections.abc import Mapping
 from typing import Any
