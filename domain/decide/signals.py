@@ -41,18 +41,14 @@ def open_approval(run: Run, name: str) -> str:
     """What tells this asking of the approval from every other, or "" if it is not open."""
     if not any(name in step.signals for step in program_of(run).open_approvals(run)):
         return ""
-    # A function's other calls go on meanwhile. A builder's wait may have no visit yet.
-    waits = (each.id for each in run.visits.values() if name in getattr(each.step, "signals", ()))
-    return f"{run.round}.{max(waits) if run.plan.body else run.history.head}"
+    return f"{run.round}.{program_of(run).asked_at(run, name)}"
 
 
 def _require_undecided(run: Run, name: str, is_open: bool, now: int) -> None:
     """An approval takes one decision, and only while the run is at it."""
     what = f"the approval {name!r} of workflow {run.id}"
     if not is_open:
-        where = f"is at {run.step_name!r}" if run.outcome is None else "has failed"
-        if run.plan.body and run.outcome is None:
-            where = "does not wait for it now, or no worker has taken its body that far"
+        where = program_of(run).whereabouts(run) if run.outcome is None else "has failed"
         raise CommandRefused(f"{what} is not open: the run {where}")
     waits = [visit for visit in run.visits.values() if name in getattr(visit.step, "signals", ())]
     if any(visit.timer and visit.timer.at < now for visit in waits):

@@ -11,7 +11,7 @@ from sagafold.domain.errors import StoreError
 from sagafold.domain.fold import calls, effects, leaving, signals, steps, unwinding
 from sagafold.domain.inbox import Inbox
 from sagafold.domain.moments import after
-from sagafold.domain.programs.calls import CallProgress
+from sagafold.domain.programs.progress import new_progress
 from sagafold.domain.run import Fork, Format1, Origin, Place, Run, Stall, Timer
 from sagafold.domain.state import Limits, unpack
 
@@ -89,8 +89,7 @@ def started(run: Run, event: ev.WorkflowStarted) -> None:
     run.format_1 = Format1() if event.format == 1 else None
     _adopt(run, event.definition)
     restart_deadline(run, event.at)
-    if run.plan.body:
-        run.progress = CallProgress()
+    run.progress = new_progress(run.plan)
     run.plan = run.progress.begin(run.plan, event)
     mark = run.progress.mark(event.step, event.originator_version, 0, event.jump)
     run.history.add(mark, unpack(event.state) | unpack(event.patch))
@@ -116,7 +115,7 @@ def _halt(run: Run, event: ev.Event) -> None:
 def failed(run: Run, event: ev.WorkflowFailed) -> None:
     run.outcome, run.error, run.failed_at = "failed", event.error, event.at
     run.classes = event.classes
-    if run.plan.body:
+    if event.failed or event.redo:
         calls.failed(run, event)
     _halt(run, event)
     if event.unwind:

@@ -13,7 +13,7 @@ from sagafold.domain.effects.summary import summarise
 from sagafold.domain.fold import lifecycle, signals
 from sagafold.domain.history import History
 from sagafold.domain.inbox import Inbox
-from sagafold.domain.programs.calls import CallProgress
+from sagafold.domain.programs.progress import new_progress
 from sagafold.domain.run import Origin, Place, Run, command_digest
 from sagafold.domain.state import unpack
 
@@ -90,8 +90,7 @@ def _begin(run: Run, plan: Plan, carried: Carried) -> None:
     fresh.inbox, fresh.earlier_commands = carried.inbox, carried.commands
     fresh.ledger.stood, fresh.ledger.pivoted = carried.stood, carried.pivoted
     fresh.ledger.stragglers = carried.stragglers
-    if plan.body:
-        fresh.progress = CallProgress()
+    fresh.progress = new_progress(plan)
     run.become(fresh)
 
 

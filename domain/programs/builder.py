@@ -167,6 +167,15 @@ def open_approvals(run: Run) -> list[SignalWait]:
     return [step] if step.approval and not any(v.broken for v in run.visits.values()) else []
 
 
+def asked_at(run: Run, approval: str) -> int:
+    """The wait may have no visit yet."""
+    return run.history.head
+
+
+def whereabouts(run: Run) -> str:
+    return f"is at {run.step_name!r}"
+
+
 def find_mark(run: Run, step: int | str) -> int:
     # Just after a loop is just after its last step. Anywhere else its name stands for its first.
     ends = [i for i, each in enumerate(run.plan.steps) if each.loop and each.loop.name == step]

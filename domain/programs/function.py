@@ -256,6 +256,15 @@ def open_approvals(run: Run) -> list[SignalWait]:
     return [step for step in steps if isinstance(step, SignalWait) and step.approval]
 
 
+def asked_at(run: Run, approval: str) -> int:
+    """Its other calls go on meanwhile, so only the wait's own visit stays the same."""
+    return max(v.id for v in run.visits.values() if approval in getattr(v.step, "signals", ()))
+
+
+def whereabouts(run: Run) -> str:
+    return "does not wait for it now, or no worker has taken its body that far"
+
+
 def find_mark(run: Run, step: int | str) -> int:
     call = _call_named(run, step)
     if call.result is None:

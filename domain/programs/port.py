@@ -1,4 +1,4 @@
-"""What a program is. It says what comes next, and nothing below it knows which program asked."""
+"""What a program is. It says what comes next, and where a run can go back to."""
 
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -71,3 +71,9 @@ class Program(Protocol):
 
     def open_approvals(self, run: Run, /) -> list[SignalWait]:
         """The approvals that the run is at, whether or not a worker has reached them."""
+
+    def asked_at(self, run: Run, approval: str, /) -> int:
+        """What tells this asking of an open approval from every other in the round."""
+
+    def whereabouts(self, run: Run, /) -> str:
+        """For someone whose approval is not open, the words that follow "the run"."""

@@ -9,6 +9,7 @@ from sagafold.domain import events as ev
 from sagafold.domain.definition.plan import AnyStep, Group, Plan
 from sagafold.domain.effects.effect import Site
 from sagafold.domain.history import History, Mark
+from sagafold.domain.programs.calls import CallProgress
 from sagafold.domain.state import State
 
 
@@ -119,3 +120,8 @@ class PlanProgress(Struct, tag=True):
         del self.trail[target.transitions :]
         self.passes = target.passes
         self.go_past(plan, target.step, target.jump)
+
+
+def new_progress(plan: Plan) -> PlanProgress | CallProgress:
+    """This chooses the run's program."""
+    return CallProgress() if plan.body else PlanProgress()
