@@ -12,7 +12,7 @@ from sagafold.domain.definition.plan import AnyStep, Call, Delay, Plan, SignalWa
 from sagafold.domain.effects.effect import Effect, Site
 from sagafold.domain.effects.keys import first_generation, key_for
 from sagafold.domain.effects.ledger import Ledger
-from sagafold.domain.events import PauseCause, StallCause
+from sagafold.domain.events import Commanded, PauseCause, StallCause
 from sagafold.domain.history import History
 from sagafold.domain.inbox import Inbox
 from sagafold.domain.programs.calls import CallProgress
@@ -187,6 +187,11 @@ class Format1(Struct):
     entered: dict[int, int] = {}
     doubted: set[int] = set()
     cut_off: set[int] = set()
+
+
+def command_id(kind: type[Commanded], key: str, signal: str = "") -> str:
+    """A command's idempotency key counts per kind of command, and per signal name."""
+    return f"{kind.NAME}/{signal}/{key}"
 
 
 def command_digest(command: str) -> bytes:

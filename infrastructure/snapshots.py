@@ -12,7 +12,7 @@ from sagafold.domain.run import Run
 from sagafold.infrastructure.journal import Journal
 
 FEWEST_EVENTS = 1000
-_FOLD_RULES = 3  # Raise it when the fold changes but the fields of a run do not.
+_FOLD_RULES = 4  # Raise it when the fold changes but the fields of a run do not.
 
 
 def _shapes(kind: Any, found: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:

@@ -17,9 +17,8 @@ from sagafold.domain.decide.commands import require_live
 from sagafold.domain.decide.gate import Stake
 from sagafold.domain.errors import InvalidArgument, VersionConflict
 from sagafold.domain.events import Signature
-from sagafold.domain.fold.evolve import command_id
 from sagafold.domain.ports import Transaction
-from sagafold.domain.run import Run
+from sagafold.domain.run import Run, command_id
 from sagafold.projections.rewind_plan import RewindPlan
 from sagafold.worker.registry import Registry
 
@@ -127,15 +126,15 @@ class Command(BaseModel):
         """`decide`, unless this is a repeat. Returns the run that the caller is told about."""
         run, key = saga.run, self.idempotency_key
         require_live(run)
-        if key is None or not self._is_repeat(run, key, self.key_scope(run, setting)):
+        if key is None or not self._is_repeat(run, key):
             self.require_version(run)
             self.decide(saga, setting)
         return saga
 
-    def _is_repeat(self, run: Run, key: str, scope: str) -> bool:
-        return any(run.has_had(command_id(kind, key, scope)) for kind in self.events)
+    def _is_repeat(self, run: Run, key: str) -> bool:
+        return any(run.has_had(command_id(kind, key, self.key_scope())) for kind in self.events)
 
-    def key_scope(self, run: Run, setting: Setting) -> str:
+    def key_scope(self) -> str:
         """What else two commands must share for their one key to make them repeats."""
         return ""
 

@@ -164,7 +164,7 @@ class Signal(Command):
     def decide(self, saga: WorkflowAggregate, setting: Setting) -> None:
         _send(saga, setting, self.name, self.payload)
 
-    def key_scope(self, run: Run, setting: Setting) -> str:
+    def key_scope(self) -> str:
         return self.name
 
     def batch_target(self) -> str:
@@ -186,10 +186,11 @@ class Decision(Command):
     )
 
     def decide(self, saga: WorkflowAggregate, setting: Setting) -> None:
-        _send(saga, setting, self.key_scope(saga.run, setting), {"approved": self.approved})
+        name = signals.approval_named(saga.run, setting.transaction, self.name)
+        _send(saga, setting, name, {"approved": self.approved})
 
-    def key_scope(self, run: Run, setting: Setting) -> str:
-        return signals.approval_named(run, setting.transaction, self.name)
+    def key_scope(self) -> str:
+        return self.name or ""
 
     def batch_target(self) -> str:
         return ascii(self.name)

@@ -5,8 +5,8 @@ from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.decide.commands import require_live
 from sagafold.domain.decide.signals import open_approval, send
 from sagafold.domain.errors import CommandRefused, InvalidArgument, LimitExceeded, StateError
-from sagafold.domain.fold.evolve import command_id
 from sagafold.domain.ports import Transaction
+from sagafold.domain.run import command_id
 
 
 def receive(

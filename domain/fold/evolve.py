@@ -15,7 +15,7 @@ from sagafold.domain.fold import (
     unwinding,
 )
 from sagafold.domain.fold.exclusive import review_place
-from sagafold.domain.run import Run
+from sagafold.domain.run import Run, command_id
 
 _RULES: dict[type[ev.Event], Callable[[Run, Any], None]] = {
     ev.WorkflowStarted: lifecycle.started,
@@ -80,11 +80,6 @@ _RULES: dict[type[ev.Event], Callable[[Run, Any], None]] = {
 }
 
 RUN_EVENTS = frozenset(_RULES)
-
-
-def command_id(kind: type[ev.Commanded], key: str, signal: str = "") -> str:
-    """A command's idempotency key counts per kind of command, and per signal name."""
-    return f"{kind.NAME}/{signal}/{key}"
 
 
 def evolve(run: Run, event: ev.Event) -> None:

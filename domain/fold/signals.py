@@ -2,7 +2,7 @@
 
 from sagafold.domain import events as ev
 from sagafold.domain.inbox import Consumed, Signal
-from sagafold.domain.run import Run
+from sagafold.domain.run import Run, command_id
 
 MOST_BUILDS = 64
 """How many builds that could not take something are remembered."""
@@ -15,6 +15,9 @@ def _signal(event: ev.SignalReceived | ev.SignalRefused) -> Signal:
 
 def received(run: Run, event: ev.SignalReceived) -> None:
     run.inbox.add(_signal(event))
+    if event.key and event.actor and any(wait.approval for wait in run.plan.waits_for(event.name)):
+        # A decision that names no approval may be repeated once another one is open.
+        run.commands.add(command_id(ev.SignalReceived, event.key))
 
 
 def refused(run: Run, event: ev.SignalRefused) -> None:

@@ -24,6 +24,7 @@ from sagafold import (
     new_id,
     now,
     publish,
+    restart,
     run_workflow,
     sleep,
     step,
@@ -247,6 +248,26 @@ def test_waits_end_by_their_signals_or_raise(engine, start, clock):
         decide(run, actor="lead")
         engine.run_until_idle()
     assert engine.result(run) == [Decimal(2), "late", "rejected", "lead"]
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_repeated_decision_does_not_answer_the_next_approval(engine, start, restarts):
+    @workflow
+    async def asks(names: list[str]) -> None:
+        for name in names:
+            await wait_for_approval(name)
+            if restarts and names[1:]:
+                await restart(names=names[1:])
+
+    run = start(asks(["quote", "payout"]))
+    for _ in range(2):
+        engine.approve(run, actor="lead", idempotency_key="click-1")
+        engine.run_until_idle()
+        assert engine.workflow_status(run).waiting_for == ["payout"]
+    for _ in range(2):
+        engine.approve(run, actor="lead", idempotency_key="click-2")
+        engine.run_until_idle()
+        assert engine.workflow_status(run).status == "completed"
 
 
 def test_a_signal_sent_early_cannot_decide_an_approval(engine):
