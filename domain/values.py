@@ -10,6 +10,7 @@ stored as `{"$": "noted", "notes": notes, "value": value}`, and `decode` leaves 
 
 import math
 import operator
+import re
 from base64 import b64decode, b64encode
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -34,11 +35,16 @@ JSON_TYPES = frozenset({type(None), bool, int, float, str, list, dict})
 
 _TAGGED = b'{"$":'
 _NOTED = b'{"$":"noted",'
+_FORTY_DIGITS = re.compile(rb"[0-9]{40}")
 _NESTING = (dict, list, tuple, set, frozenset)
 _SIZED = (str, bytes, *_NESTING)
 _FACTORIES = {kind.__name__: kind for kind in (int, float, str, list, dict, set)}
 _DAMAGE = (TypeError, ValueError, LookupError, ArithmeticError, AttributeError, RecursionError)
 _Moment = TypeVar("_Moment", datetime, time)
+
+
+class _KeyThatIsNotText:
+    """It stands for such a key among the types of a value's parts."""
 
 
 class _Value(msgspec.Struct):
@@ -63,14 +69,13 @@ def encode(
 
     `max_bytes` only stops what is plainly larger. The exact size is for the caller to check.
     """
-    if isinstance(value, _NESTING):
-        is_json = _survey(value, where, max_depth, max_bytes)
-    else:
-        is_json = type(value) in JSON_TYPES
-    if is_json:
+    is_nesting = isinstance(value, _NESTING)
+    kinds = _survey(value, where, max_depth, max_bytes) if is_nesting else {type(value)}
+    if kinds <= JSON_TYPES:
         try:
             text = _dump(value)
-            if _load(text) == value and not text.startswith(_TAGGED):
+            is_exact = not _may_have_lost_a_number(kinds, text) or _load(text) == value
+            if is_exact and not text.startswith(_TAGGED):
                 return text
         except (TypeError, ValueError, ArithmeticError, RecursionError, msgspec.MsgspecError):
             pass  # The walk below tags the value or names what is wrong with it.
@@ -78,6 +83,17 @@ def encode(
         return _dump({"$": _tag(value, where)})
     except RecursionError:
         raise LimitExceeded(f"{where[:200]} is nested too deeply to be stored") from None
+
+
+def _may_have_lost_a_number(kinds: set[type], text: bytes) -> bool:
+    """Only a number can change in JSON, so most values need not be read back to be sure of them.
+
+    A float that is not finite is written as null. An int of over 4,000 digits may be written and
+    not read, and it would show in every hundredth byte.
+    """
+    if float in kinds and b"null" in text:
+        return True
+    return len(text) > 4000 and int in kinds and _FORTY_DIGITS.search(text[::100]) is not None
 
 
 def decode(text: bytes) -> Any:
@@ -154,26 +170,20 @@ def has_only(value: Any, kinds: frozenset[type]) -> bool:
     if not isinstance(value, _NESTING):
         return type(value) in kinds
     try:
-        return type(value) in kinds and _survey(value, "", DEEPEST, math.inf, kinds)
+        return type(value) in kinds and _survey(value, "", DEEPEST, math.inf) <= kinds
     except LimitExceeded:
         return False
 
 
 def _survey(
-    value: Any,
-    where: str,
-    max_depth: int,
-    max_bytes: float,
-    allowed: frozenset[type] = JSON_TYPES,
-    *,
-    count_repeats: bool = False,
-) -> bool:
-    """Check the bounds, and tell whether every part has exactly one of the `allowed` types.
+    value: Any, where: str, max_depth: int, max_bytes: float, *, count_repeats: bool = False
+) -> set[type]:
+    """Check the bounds, and give the exact types of the value and of all its parts.
 
     This comes before encoding, since a value that repeats its parts is small in memory and vast
     as text. Repeats are counted in a second walk, once the first has shown that there is no cycle.
     """
-    level, size, repeats, fits = [value], len(value), False, type(value) in allowed
+    level, size, repeats, found = [value], len(value), False, {type(value)}
     for _ in range(max_depth):
         parts: list[Any] = []
         keys: list[Any] = []
@@ -184,7 +194,9 @@ def _survey(
             else:
                 parts += outer
         kinds = set(map(type, parts))
-        fits = fits and kinds <= allowed and {str}.issuperset(map(type, keys))
+        found |= kinds
+        if not {str}.issuperset(map(type, keys)):
+            found.add(_KeyThatIsNotText)
         if max_bytes < math.inf:
             size += sum(map(len, _instances(parts, kinds, _SIZED)))
         if size > max_bytes:
@@ -193,7 +205,7 @@ def _survey(
         if not level:
             if repeats and max_bytes < math.inf:
                 _survey(value, where, max_depth, max_bytes, count_repeats=True)
-            return fits
+            return found
         if not count_repeats and len(set(map(id, level))) < len(level):
             level, repeats = list({id(part): part for part in level}.values()), True
     raise LimitExceeded(f"{where[:200]} is nested deeper than the limit max_depth={max_depth}")

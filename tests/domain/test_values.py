@@ -1,5 +1,6 @@
 """The codec, and the history of states that is built on it."""
 
+import tracemalloc
 from collections import Counter, OrderedDict, defaultdict
 from contextlib import suppress
 from datetime import timedelta, timezone
@@ -59,8 +60,24 @@ def test_a_value_comes_back_as_it_was(value):
     assert spelled(values.decode(values.encode(value))) == spelled(value)
 
 
-def test_an_integer_too_long_to_print_comes_back():
-    assert values.decode(values.encode([-(7**20_000)])) == [-(7**20_000)]
+@pytest.mark.parametrize("digits", [4299, 4300, 4301, 20_000])
+def test_an_integer_too_long_to_print_or_to_read_comes_back(digits):
+    given = ["a" * 50, 1 - 10**digits]
+    assert values.decode(values.encode(given)) == given
+
+
+def test_a_value_is_read_back_only_if_a_number_may_have_changed():
+    lines = [{"sku": f"sku-{n}", "count": n, "note": None} for n in range(2000)]
+    tracemalloc.start()
+    try:
+        values.decode(text := values.encode(lines))
+        with_a_copy = tracemalloc.get_traced_memory()[1]
+        tracemalloc.reset_peak()
+        assert values.encode(lines) == text
+        assert tracemalloc.get_traced_memory()[1] < 0.8 * with_a_copy
+    finally:
+        tracemalloc.stop()
+    assert not values.is_json(values.encode([None, float("inf")]))
 
 
 @given(st.lists(VALUES, max_size=4))
