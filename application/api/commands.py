@@ -23,6 +23,7 @@ from sagafold.api.command import (
     checked,
 )
 from sagafold.api.given_results import call_result, finding_for
+from sagafold.api.input_digests import steady
 from sagafold.api.payloads import encode_payload
 from sagafold.api.selection import Selection
 from sagafold.domain import events as ev
@@ -168,7 +169,7 @@ class Signal(Command):
         return self.name
 
     def batch_target(self) -> str:
-        return ascii((self.name, self.payload))
+        return ascii((self.name, steady(self.payload)))
 
 
 class Decision(Command):
@@ -367,8 +368,8 @@ class Rewind(GoingBack):
 
     def batch_target(self) -> str:
         has_more = self.before is not None or "result" in self.model_fields_set
-        more = (self.before, self.result) if has_more else ()
-        return ascii((self.to_step, self.patch or None, self.upgrade, *more))
+        more = (self.before, steady(self.result)) if has_more else ()
+        return ascii((self.to_step, steady(self.patch or None), self.upgrade, *more))
 
     def in_bulk(self, selection: Selection) -> tuple[Self, Selection]:
         if (self.to_step, self.position, self.before) == (None, None, None):

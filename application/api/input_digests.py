@@ -18,6 +18,8 @@ import msgspec
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
+from sagafold.models.stored_forms import is_familiar
+
 _EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
 
 
@@ -25,6 +27,14 @@ def digests_of(given: Mapping[str, Any] | BaseModel) -> str:
     """A JSON object with a digest for each key that the caller gave."""
     members = _members(given) if isinstance(given, BaseModel) else given
     return msgspec.json.encode({str.__str__(k): _digest(v) for k, v in members.items()}).decode()
+
+
+def steady(value: Any) -> Any:
+    """What prints alike in every process. A set does not, nor a model that draws a default."""
+    if not is_familiar(value):
+        with suppress(RecursionError):  # Such a value is refused when it is encoded.
+            return _digest(value)
+    return value
 
 
 def _digest(value: Any) -> str:

@@ -1,12 +1,13 @@
 import signal
 import subprocess
 import sys
-from uuid import uuid4
+from uuid import UUID, uuid4
 
 import pytest
+from pydantic import BaseModel, Field
 
 from sagafold import InvalidArgument, PermanentError, Step, Workflow
-from sagafold.commands import Resolve
+from sagafold.commands import Resolve, Signal
 from tests.support.mendable import ids_of, times
 
 
@@ -360,3 +361,29 @@ def test_an_applied_batch_reports_the_steps_that_its_plan_did(engine):
     plan = engine.rewind_workflows("start", name="counting", dry_run=True)
     report = engine.rewind_workflows("start", name="counting")
     assert report.steps_to_rerun == plan.steps_to_rerun == {"count": 2}
+
+
+def test_a_repeated_rewind_finds_its_batch_although_its_patch_prints_otherwise(engine):
+    def note(state):
+        ran.append(state["seen"])
+
+    ran, one, other = [], {0, 8}, {8, 0}
+    assert repr(one) != repr(other)  # As with any set of text, from one process to the next.
+    run = engine.dispatch(Workflow("w").then(note), {"seen": None})
+    engine.run_until_idle()
+    for seen in (one, other):
+        report = engine.rewind_workflows("start", name="w", patch={"seen": seen})
+        engine.run_until_idle()
+    assert (report.already, ran) == ([run], [None, {0, 8}])
+
+
+def test_a_resumed_batch_sends_no_second_signal_for_a_default_drawn_afresh(engine, small_commits):
+    class Notice(BaseModel):
+        id: UUID = Field(default_factory=uuid4)
+
+    flow = Workflow("w").delay(hours=1).wait_for_signal("go", result_key="notice")
+    ids = [engine.dispatch(flow) for _ in range(5)]
+    with pytest.raises(KeyboardInterrupt):
+        engine.execute_many(Signal(name="go", payload=Notice()), name="w", progress=interrupt)
+    engine.execute_many(Signal(name="go", payload=Notice()), name="w")
+    assert [times(engine, run, "signal_received") for run in ids] == [1] * 5
