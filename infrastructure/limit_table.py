@@ -55,8 +55,9 @@ _JOIN = (
 )
 _LEAVE = "DELETE FROM {limit_waits} WHERE bucket = ? AND run {in}"
 # Whatever has changed a run since it was let go has also put it back in the queue, if need be.
+# One that is behind has yet to be let go, which even a worker that has lost its lease may commit.
 _STILL_WAITS = (
-    "COALESCE((SELECT owner IS NOT NULL OR version = w.version FROM {runs} WHERE id = w.run), "
+    "COALESCE((SELECT owner IS NOT NULL OR version <= w.version FROM {runs} WHERE id = w.run), "
     "false)"
 )
 _FRONT = (
@@ -246,14 +247,15 @@ class LimitTable:
         """Shares that a run has not come for go to others. True if there were any."""
         store = self._store
         ended = {run: offer for run, offer in usage.offers.items() if offer.until <= now}
-        statement = "SELECT id, lane, owner FROM {runs} WHERE id {in} AND phase <> 'settled'"
+        statement = "SELECT id, lane, queue, owner FROM {runs} WHERE id {in} AND phase <> 'settled'"
         rows = store.query(statement, (store.listed(ended),)) if ended else []
         for run in ended:
             del usage.offers[run]
-        for run, lane, owner in rows:
+        for run, lane, queue, owner in rows:
             offer = ended[run]
-            if owner is not None:
+            if owner is not None or lane == queue:
                 # It may be about to rest without having seen the offer, so it is not forgotten.
+                # That is so even if it has been taken from a worker that is only stalled.
                 usage.offers[run] = Offer(0, now + OFFER_LASTS, offer.lane)
             elif lane is None:
                 self.wake({run: offer.lane}, insist=True)
