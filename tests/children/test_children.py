@@ -123,3 +123,26 @@ def test_keeping_effects_stops_a_live_child_with_its_ledger(memory, calls):
     memory.run_until_idle()
     assert calls.undos == ["c", "hook", "c", "hook", "before"]
     assert [call.step_key for call in calls.seen["undo_c"]] == calls.keys("c")[::-1]
+
+
+def test_a_child_that_ran_again_under_its_id_is_undone_whole_with_what_was_kept_in_it(engine):
+    done, undone = [], []
+
+    def effect(flow, name):
+        def do(state):
+            done.append(f"{name} {len(done) // 2 + 1}")
+            return {name: done[-1]}
+
+        return flow.then(do, name=name).compensate_with(lambda state: undone.append(state[name]))
+
+    child = effect(Workflow("child"), "reserve").wait_for_signal("go")
+    run = engine.dispatch(effect(Workflow("parent").run_workflow(child), "charge"))
+    engine.run_until_idle()
+    engine.signal(engine.workflow_status(run).waiting_for[0], "go")
+    engine.run_until_idle()
+    engine.rewind_workflow(run, "start", compensate=False, replay_signals=True)
+    engine.run_until_idle()
+    engine.cancel_workflow(run, force=True)
+    engine.run_until_idle()
+    assert undone == ["charge 2", "reserve 2", "reserve 1", "charge 1"]
+    assert engine.list_effects() == []
