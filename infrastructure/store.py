@@ -19,7 +19,7 @@ from sagafold.infrastructure.backlog import Backlog
 from sagafold.infrastructure.callers.connections import Connection
 from sagafold.infrastructure.journal import Journal, Stored
 from sagafold.infrastructure.precedence import Precedence
-from sagafold.infrastructure.row_statements import ROW_STATEMENTS, row_change
+from sagafold.infrastructure.row_statements import ROW_STATEMENTS, row_changes
 from sagafold.infrastructure.writes import (
     AT_ONCE,
     Conflict,
@@ -343,12 +343,8 @@ class Store(ABC):
         self.execute_many(lines.WAKE_FRONT, list({(line.key,) for line in moves.values()}))
 
     def _write_rows(self, writes: list[Write]) -> None:
-        groups: dict[int, list[Sequence[Any]]] = {}
-        for write in writes:
-            kind, parameters = row_change(write)
-            groups.setdefault(kind, []).append(parameters)
-        for kind, rows in sorted(groups.items()):
-            if self.execute_many(ROW_STATEMENTS[kind].sql, rows) != len(rows):
+        for kind, rows in enumerate(row_changes(writes)):
+            if rows and self.execute_many(ROW_STATEMENTS[kind], rows) != len(rows):
                 raise Conflict
 
     def _write_rest(self, writes: list[Write]) -> None:

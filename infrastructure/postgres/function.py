@@ -5,7 +5,7 @@ any number of calls commit side by side, and these rules stand in for a lock on 
 
 - A call holds the log's lock in shared mode, so `end_of_log` can wait out those under way.
 - It changes a run's row before it appends the run's events, so a stream's positions rise.
-- It locks rows in order of id, so that two calls rarely deadlock.
+- It locks rows in order of id, beforehand if it has several statements, so calls rarely deadlock.
 - A run that begins to wait locks its targets, and a run that settles locks its waiters. So of
   two such calls the later sees the earlier, and no wake-up is lost.
 - Before anything else, it locks the lines of exclusive keys that it moves.
@@ -13,16 +13,29 @@ any number of calls commit side by side, and these rules stand in for a lock on 
 
 import re
 import zlib
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
 
 from sagafold.infrastructure import lines
 from sagafold.infrastructure.postgres.errors import CONFLICT
-from sagafold.infrastructure.row_statements import CHECK, INSERT, ROW_STATEMENTS, row_change
+from sagafold.infrastructure.row_statements import (
+    CHECK,
+    INSERT,
+    INSERT_ROWS,
+    KINDS,
+    NEW_COLUMNS,
+    NUMBER_COLUMNS,
+    PROGRESS,
+    UPDATE,
+    UPDATES,
+    row_changes,
+)
 from sagafold.infrastructure.store import PUT_SNAPSHOT, PUT_TAG, SET_COUNTDOWN, TAKE_WAITERS, WAKE
-from sagafold.infrastructure.writes import AT_ONCE, Write, completions_in
+from sagafold.infrastructure.writes import AT_ONCE, Conflict, Write, completions_in
 
 APPEND = (
     "INSERT INTO {events} (originator_id, originator_version, topic, state) "
@@ -64,58 +77,65 @@ BEGIN
     )) RETURNING id, %(reserved)d::bigint, ''::text, ''::bytea;
     RETURN QUERY %(histories)s;
 END $body$"""
+# Only a probe of the index can serve `= ANY`, however small the table was when this was planned.
+_UPDATE_ROWS = """
+UPDATE {runs} SET %s, reserved_by = NULL, reserved_until = NULL FROM %s
+WHERE id = ANY(ARRAY[?]) AND version = ?
+AND (reserved_by IS NULL OR reserved_by >= since OR reserved_until <= {clock})"""
+# The rows that this transaction has written are those that were not refused.
+_CHANGE_ROWS = """
+IF changes->%(kind)d <> '[]' THEN
+    %(statement)s;
+    GET DIAGNOSTICS changed = ROW_COUNT;
+    IF changed < jsonb_array_length(changes->%(kind)d) THEN
+        RAISE SQLSTATE '%(conflict)s' USING MESSAGE = array_to_string(ARRAY(
+            SELECT r->>%(id)d FROM jsonb_array_elements(changes->%(kind)d) r WHERE (
+                SELECT age(xmin) = 0 FROM {runs} WHERE id = r->>%(id)d
+            ) IS NOT TRUE
+        ), ' ');
+    END IF;
+END IF;"""
 _WRITE = """(changes jsonb, new_events jsonb, bodies bytea, more jsonb, since bigint, news boolean)
 RETURNS bigint LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $body$
-DECLARE
-    change jsonb; p jsonb; settled text[]; woken text[]; refused text[]; new_waits jsonb;
-    holder bigint; held_until bigint; spent bigint := more->>'completions'; %(variables)s
+DECLARE p jsonb; settled text[]; woken text[]; new_waits jsonb; changed bigint; spent bigint;
 BEGIN
     %(lock)s;
-    IF more->'keys' IS NOT NULL THEN
-        PERFORM pg_advisory_xact_lock('{events}'::regclass::oid::int, number::int)
-        FROM jsonb_array_elements_text(more->'key_locks') number;
-    END IF;
-    IF more->'changed' IS NOT NULL THEN
-        settled := ARRAY(SELECT jsonb_array_elements_text(more->'settled'));
-        SELECT jsonb_agg(wait) INTO new_waits FROM jsonb_array_elements(more->'waits') wait
-        WHERE (SELECT 1 FROM {waits} WHERE target = wait->>0 AND waiter = wait->>1) IS NULL;
-        PERFORM FROM {runs} WHERE id = ANY(ARRAY(
-            SELECT jsonb_array_elements_text(more->'changed')
-            UNION ALL SELECT waiter FROM {waits} WHERE target = ANY(settled)
-            UNION ALL SELECT wait->>0 FROM jsonb_array_elements(new_waits) wait
-        )) ORDER BY id FOR NO KEY UPDATE;
-    END IF;
-
-    FOR i IN 0 .. jsonb_array_length(changes) - 1 LOOP
-        change := changes->i;
-        p := change->2;
-        CASE change->>1 %(cases)s END CASE;
-        CONTINUE WHEN FOUND AND holder IS NULL;
-        IF NOT FOUND OR (held_until > {clock} AND (since IS NULL OR holder < since)) THEN
-            refused := refused || (change->>0);
-        ELSE
-            UPDATE {runs} SET reserved_by = NULL, reserved_until = NULL WHERE id = change->>0;
+    IF more IS NOT NULL THEN
+        IF more->'keys' IS NOT NULL THEN
+            PERFORM pg_advisory_xact_lock('{events}'::regclass::oid::int, number::int)
+            FROM jsonb_array_elements_text(more->'key_locks') number;
         END IF;
-    END LOOP;
-    IF refused IS NOT NULL THEN
-        RAISE SQLSTATE '%(conflict)s' USING MESSAGE = array_to_string(refused, ' ');
+        IF more->'settled' IS NOT NULL THEN
+            settled := ARRAY(SELECT jsonb_array_elements_text(more->'settled'));
+        END IF;
+        IF more->'waits' IS NOT NULL THEN
+            SELECT jsonb_agg(wait) INTO new_waits FROM jsonb_array_elements(more->'waits') wait
+            WHERE (SELECT 1 FROM {waits} WHERE target = wait->>0 AND waiter = wait->>1) IS NULL;
+        END IF;
+        IF more->'changed' IS NOT NULL THEN
+            PERFORM FROM {runs} WHERE id = ANY(ARRAY(
+                SELECT jsonb_array_elements_text(more->'changed')
+                UNION ALL SELECT waiter FROM {waits} WHERE target = ANY(settled)
+                UNION ALL SELECT wait->>0 FROM jsonb_array_elements(new_waits) wait
+            )) ORDER BY id FOR NO KEY UPDATE;
+        END IF;
     END IF;
+    %(change_rows)s
     %(append)s;
 
-    IF cardinality(settled) > 0 THEN
+    IF more IS NOT NULL THEN
         woken := ARRAY(SELECT waiter FROM {waits} WHERE target = ANY(settled));
         IF cardinality(woken) > 0 THEN
             PERFORM FROM {runs} WHERE id = ANY(woken) ORDER BY id FOR NO KEY UPDATE;
             WITH taken AS (%(take)s) SELECT array_agg(waiter) INTO woken FROM taken;
+            spent := more->>'completions';
             %(wake)s;
             news := true;
         END IF;
-    END IF;
-    IF new_waits IS NOT NULL THEN
-        INSERT INTO {waits} SELECT wait->>0, wait->>1 FROM jsonb_array_elements(new_waits) wait
-        ON CONFLICT DO NOTHING;
-    END IF;
-    IF more IS NOT NULL THEN
+        IF new_waits IS NOT NULL THEN
+            INSERT INTO {waits} SELECT wait->>0, wait->>1 FROM jsonb_array_elements(new_waits) wait
+            ON CONFLICT DO NOTHING;
+        END IF;
         FOR p IN SELECT jsonb_array_elements(more->'waiters') LOOP
             %(set_countdown)s;
             IF EXISTS (
@@ -126,30 +146,33 @@ BEGIN
                 news := true;
             END IF;
         END LOOP;
-        FOR p IN SELECT jsonb_array_elements(more->'snapshots') LOOP
-            %(put_snapshot)s;
-        END LOOP;
+        IF more->'snapshots' IS NOT NULL THEN
+            FOR p IN SELECT jsonb_array_elements(more->'snapshots') LOOP
+                %(put_snapshot)s;
+            END LOOP;
+        END IF;
         IF more->'tags' IS NOT NULL THEN
             FOR p IN SELECT jsonb_array_elements(more->'tags') LOOP
                 %(put_tag)s;
             END LOOP;
         END IF;
-    END IF;
-    IF more->'keys' IS NOT NULL THEN
-        FOR p IN SELECT jsonb_array_elements(more->'lines') LOOP
-            IF p->>2 = '0' THEN %(leave)s; ELSE %(join)s; END IF;
-            %(date_front)s;
-        END LOOP;
-        FOR p IN SELECT jsonb_array_elements(more->'keys') LOOP
-            %(wake_front)s;
-            news := news OR FOUND;
-        END LOOP;
+        IF more->'keys' IS NOT NULL THEN
+            FOR p IN SELECT jsonb_array_elements(more->'lines') LOOP
+                IF p->>2 = '0' THEN %(leave)s; ELSE %(join)s; END IF;
+                %(date_front)s;
+            END LOOP;
+            FOR p IN SELECT jsonb_array_elements(more->'keys') LOOP
+                %(wake_front)s;
+                news := news OR FOUND;
+            END LOOP;
+        END IF;
     END IF;
     %(tell_host)s
     IF news THEN RETURN (SELECT count(id) FROM {workers}); END IF;
     RETURN 0;
 END $body$"""
 WRITE_FORMATS = (0, 0, 1, 0, 0, 0)
+_ID_AND_VERSION = itemgetter(-2, -1)
 _dump = msgspec.json.Encoder().encode
 
 
@@ -173,23 +196,12 @@ def read_function(words: dict[str, str]) -> Function:
 
 def write_function(words: dict[str, str], lock: str, tell_host: str) -> Function:
     """It returns how many workers there are to tell, if it has made work for them."""
-    cases, variables = [], []
-    for kind, (statement, like) in enumerate(ROW_STATEMENTS):
-        names = [f"p{kind}_{index}" for index in range(len(like))]
-        variables += [f"{n} {{runs}}.{column}%TYPE;" for n, column in zip(names, like, strict=True)]
-        assigned = "".join(f"{name} := p->>{index}; " for index, name in enumerate(names))
-        cases.append(
-            f"\nWHEN '{kind}' THEN {assigned}{fill(statement, names)} "
-            "RETURNING reserved_by, reserved_until INTO holder, held_until;"
-        )
     run_id, number, body = "p->>0", "(p->>1)::bigint", "substr(bodies, (p->>2)::int, (p->>3)::int)"
     joined, stream = "(p->>2)::bigint", "(p->>0)::{stream_type}"
     wake = WAKE.format_map(words)
     parts = {
-        "variables": " ".join(variables),
         "lock": lock.replace("SELECT", "PERFORM"),
-        "cases": "".join(cases),
-        "conflict": CONFLICT,
+        "change_rows": "".join(map(_change_rows, KINDS)),
         "append": APPEND % {"events": "new_events", "bodies": "bodies"},
         "take": fill(TAKE_WAITERS.format_map(words), ["settled"]),
         "wake": fill(wake, ["spent", "spent", "woken"]),
@@ -206,18 +218,40 @@ def write_function(words: dict[str, str], lock: str, tell_host: str) -> Function
     return _named("write", _WRITE % parts, words)
 
 
+def _change_rows(kind: int) -> str:
+    """One statement for all the rows of a kind, since starting it costs more than a row does."""
+    source = f"jsonb_array_elements(changes->{kind}) r"
+    if kind == INSERT:
+        statement = INSERT_ROWS % f"SELECT {', '.join(_values(NEW_COLUMNS))} FROM {source}"
+    else:
+        assignments, like = UPDATES[kind]
+        statement = fill(_UPDATE_ROWS % (assignments, source), _values((*like, "id", "version")))
+    place_of_id = 0 if kind == INSERT else -2
+    parts = {"kind": kind, "statement": statement, "conflict": CONFLICT, "id": place_of_id}
+    return _CHANGE_ROWS % parts
+
+
+def _values(like: Iterable[str]) -> Iterator[str]:
+    for index, column in enumerate(like):
+        yield f"(r->>{index})::{'bigint' if column in NUMBER_COLUMNS else 'text'}"
+
+
 def write_arguments(writes: Sequence[Write], since: int | None) -> tuple[bytes | None, ...]:
     """`since` is the `Precedence` of the change, if it has any."""
-    changes = [(write.run_id, *row_change(write)) for write in writes]
-    if len(changes) > 1:
-        changes.sort(key=_order_of_rows)
+    changes = row_changes(writes)
+    if len(writes) > 1:
+        _refuse_rivals(writes)
+        # New rows keep their order, which becomes their order in the queue.
+        for kind in UPDATES:
+            changes[kind] = sorted(set(changes[kind]), key=_ID_AND_VERSION)
     index, bodies = pack((w.run_id, *event) for w in writes for event in w.events)
     more: dict[str, Any] = {}
-    settled = [w for w in writes if w.settles]
-    if settled or changes[-1][1] == CHECK or any(w.watches for w in writes):
-        more["changed"] = [w.run_id for w in writes if w.expected]
+    if settled := [w for w in writes if w.settles]:
         more["settled"], more["completions"] = [w.run_id for w in settled], completions_in(settled)
-        more["waits"] = [(target, w.run_id) for w in writes for target in w.watches]
+    if waits := [(target, w.run_id) for w in writes for target in w.watches]:
+        more["waits"] = waits
+    if more or changes[CHECK] or (changes[PROGRESS] and changes[UPDATE]):
+        more["changed"] = [w.run_id for w in writes if w.expected]
     for w in writes:
         if w.watches or w.seen:
             more.setdefault("waiters", []).append((w.run_id, w.countdown, w.seen))
@@ -244,10 +278,12 @@ def write_arguments(writes: Sequence[Write], since: int | None) -> tuple[bytes |
     )
 
 
-def _order_of_rows(change: tuple[str, int, Any]) -> tuple[int, str]:
-    """Updates go by id. New rows keep their order, which becomes their order in the queue."""
-    run_id, kind, _ = change
-    return (kind, "") if kind in (INSERT, CHECK) else (0, run_id)
+def _refuse_rivals(writes: Sequence[Write]) -> None:
+    """The server could not say which runs were changed twice, as it does change their rows."""
+    counts = Counter(write.run_id for write in writes if write.progress)
+    checked = {write.run_id for write in writes if not write.progress}
+    if rivals := [run for run, count in counts.items() if count > 1 or run in checked]:
+        raise Conflict(" ".join(rivals))
 
 
 def fill(statement: str, values: Iterable[str]) -> str:
