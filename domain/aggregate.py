@@ -83,6 +83,14 @@ class WorkflowAggregate(BaseAggregate[UUID]):
         evolve(self.run, event)
         self._pending_events.append(event)
 
+    @classmethod
+    def of_new(cls, workflow_id: UUID, events: Iterable[ev.Event]) -> Self:
+        """A run that has yet to be stored, from the events that it would be stored as."""
+        saga = cls.blank(workflow_id)
+        for event in events:
+            saga.emit(event, event.at)
+        return saga
+
     def collect_events(self) -> list[ev.Event]:
         collected: list[Any] = self._pending_events
         self._pending_events = []

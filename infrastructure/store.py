@@ -45,6 +45,7 @@ PUT_TAG = (
     "INSERT INTO {tags} (run_id, tag, created_at, seq) "
     "SELECT id, ?, created_at, seq FROM {runs} WHERE id = ? ON CONFLICT DO NOTHING"
 )
+ANY_HOLD = "SELECT 1 FROM {holds} LIMIT 1"
 TAKE_WAITERS = "DELETE FROM {waits} WHERE target {in} RETURNING waiter"
 SET_COUNTDOWN = "UPDATE {runs} SET countdown = ? WHERE id = ? AND countdown <> ?"
 WAKE = (
@@ -350,6 +351,8 @@ class Store(ABC):
     def _write_rest(self, writes: list[Write]) -> None:
         """Tags, snapshots, and what each run that waits for others is to be woken by."""
         for write in writes:
+            if write.assumes_no_holds and self.query(ANY_HOLD):
+                raise Conflict
             if write.tags:
                 self.execute_many(PUT_TAG, [(tag, write.run_id) for tag in write.tags])
             if write.snapshot:

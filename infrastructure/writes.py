@@ -38,6 +38,8 @@ class Write(Struct, gc=False):
     """The digests of a new run's tags."""
     line: Line | None = None
     """Set if it has moved in the line for its exclusive key, or still waits in it."""
+    assumes_no_holds: bool = False
+    """It meets a conflict if any workflow is held, which spares its writer a read."""
 
     @property
     def version(self) -> int:

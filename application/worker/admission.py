@@ -47,6 +47,10 @@ class Admission:
         """Asked afresh each time, so that nothing starts once `stop` has been called."""
         return self._callers.want_work
 
+    @property
+    def knows_of_holds(self) -> bool:
+        return bool(self._holds)
+
     def note_holds(self, workflows: set[str]) -> bool:
         """True if they have changed."""
         changed, self._holds = workflows != self._holds, workflows

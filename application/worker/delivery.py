@@ -46,11 +46,9 @@ def start_of(saga: WorkflowAggregate) -> Start:
 
 def begun(run_id: str, start: Start) -> WorkflowAggregate:
     """The reverse of `start_of`."""
-    saga = WorkflowAggregate.blank(UUID(run_id))
-    for version, topic, text in start.events:
-        event = PLAIN.open(saga.id, version, topic, text.encode())
-        saga.emit(event, event.at)
-    return saga
+    stream = UUID(run_id)
+    events = (PLAIN.open(stream, at, topic, text.encode()) for at, topic, text in start.events)
+    return WorkflowAggregate.of_new(stream, events)
 
 
 def deliver_some(runs: Runs) -> bool:

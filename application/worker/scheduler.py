@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.errors import StoreUnavailable
@@ -9,6 +10,7 @@ from sagafold.infrastructure.precedence import Precedence
 from sagafold.infrastructure.queue import Queue
 from sagafold.infrastructure.read_ahead import NOTHING, ReadAhead, read_watched
 from sagafold.infrastructure.runs import Runs
+from sagafold.infrastructure.writes import Conflict
 from sagafold.worker import executions
 from sagafold.worker.admission import Admission
 from sagafold.worker.commits import Commits, Decision
@@ -36,11 +38,23 @@ class Scheduler:
         self._admission, self._shares, self._launches = admission, admission.shares, launches
         self._held_runs, self._follow_up, self._commits = held_runs, follow_up, Commits(runs)
 
-    def begin(self, saga: WorkflowAggregate) -> bool:
+    def begin(self, saga: WorkflowAggregate, read_holds: Callable[[], None]) -> bool:
         """Commit a new run together with the start of its first step. True if a turn must
-        follow."""
+        follow. Holds are rare, so they are read only once the store has said that it has some."""
+        if self._admission.knows_of_holds:
+            read_holds()
+            return self._begin(saga, assumes_no_holds=False)
+        first: list[Any] = list(saga.pending_events)
+        try:
+            return self._begin(saga, assumes_no_holds=True)
+        except Conflict:
+            read_holds()
+            return self._begin(WorkflowAggregate.of_new(saga.id, first), assumes_no_holds=False)
+
+    def _begin(self, saga: WorkflowAggregate, *, assumes_no_holds: bool) -> bool:
         held_runs, held = self._held_runs, HeldRun(saga.run.id, True, saga)
         decision = self._conclude(self._draft(held))
+        decision.unit.writes[0].assumes_no_holds = assumes_no_holds
         try:
             self._runs.commit(decision.transaction, decision.unit)
         except BaseException:

@@ -171,12 +171,12 @@ class Threads:
 
     def _tick(self) -> None:
         """Turns that nothing else asks for: to look at the queue, and to fire timers."""
-        worker, idle_for = self._worker, 0.0
+        worker, idle_for, put_off_for = self._worker, 0.0, 0.0
         stop_listening: Callable[[], None] | None = None
         stopped = threading.Event()
         spawn(partial(self._keep_lease, stopped), "sagafold-lease")
         while True:
-            now, timer = worker.now(), worker.turns.next_timer
+            now, timer, commits = worker.now(), worker.turns.next_timer, worker.commits
             poll = worker.runs.store.poll_seconds if stop_listening else POLL_SECONDS
             pause = min(poll, worker.settings.lease_seconds / 4)
             if worker.turns.in_outage:
@@ -199,7 +199,12 @@ class Threads:
                 stop_listening = worker.runs.store.listen(worker.hear_news)
             if self._loops:
                 self._loops.reclaim()
-            worker.look()
+            # A look holds up the next commit, so a busy worker looks only as a listener would.
+            put_off_for += pause
+            if commits == worker.commits or put_off_for >= worker.runs.store.poll_seconds:
+                put_off_for = 0.0
+                if not idle_for:
+                    worker.look()
             if take:
                 self._take_turn()
                 with self._mutex:

@@ -104,9 +104,7 @@ class Turns:
             self._thread = threading.get_ident()
             if self._lease.keep():
                 claims.look()
-            if insist:
-                claims.read_holds()
-            more = self._scheduler.begin(saga)
+            more = self._scheduler.begin(saga, claims.read_holds)
         finally:
             self._thread = None
             self._lock.release()

@@ -76,6 +76,7 @@ class Worker:
             runs, queue, lease, held, admission, callers, registry, settings
         )
         self.turns = Turns(runs.clock, lease, callers, held, shares, claims, scheduler, ticks)
+        self.commits = 0
         self.runner = make_runner(self)
         runs.listeners.append(self._on_commit)
 
@@ -227,6 +228,7 @@ class Worker:
 
     def _on_commit(self, transaction: Transaction) -> None:
         own = self.turns.is_here
+        self.commits += own
         if own and len(transaction.sagas) == 1:
             return
         for saga in transaction.sagas.values():

@@ -34,7 +34,14 @@ from sagafold.infrastructure.row_statements import (
     UPDATES,
     row_changes,
 )
-from sagafold.infrastructure.store import PUT_SNAPSHOT, PUT_TAG, SET_COUNTDOWN, TAKE_WAITERS, WAKE
+from sagafold.infrastructure.store import (
+    ANY_HOLD,
+    PUT_SNAPSHOT,
+    PUT_TAG,
+    SET_COUNTDOWN,
+    TAKE_WAITERS,
+    WAKE,
+)
 from sagafold.infrastructure.writes import AT_ONCE, Conflict, Write, completions_in
 
 APPEND = (
@@ -101,6 +108,9 @@ DECLARE p jsonb; settled text[]; woken text[]; new_waits jsonb; changed bigint; 
 BEGIN
     %(lock)s;
     IF more IS NOT NULL THEN
+        IF more->'assumes_no_holds' IS NOT NULL THEN
+            IF EXISTS (%(any_hold)s) THEN RAISE SQLSTATE '%(conflict)s' USING MESSAGE = ''; END IF;
+        END IF;
         IF more->'keys' IS NOT NULL THEN
             PERFORM pg_advisory_xact_lock('{events}'::regclass::oid::int, number::int)
             FROM jsonb_array_elements_text(more->'key_locks') number;
@@ -124,7 +134,9 @@ BEGIN
     %(append)s;
 
     IF more IS NOT NULL THEN
-        woken := ARRAY(SELECT waiter FROM {waits} WHERE target = ANY(settled));
+        IF settled IS NOT NULL THEN
+            woken := ARRAY(SELECT waiter FROM {waits} WHERE target = ANY(settled));
+        END IF;
         IF cardinality(woken) > 0 THEN
             PERFORM FROM {runs} WHERE id = ANY(woken) ORDER BY id FOR NO KEY UPDATE;
             WITH taken AS (%(take)s) SELECT array_agg(waiter) INTO woken FROM taken;
@@ -201,6 +213,8 @@ def write_function(words: dict[str, str], lock: str, tell_host: str) -> Function
     wake = WAKE.format_map(words)
     parts = {
         "lock": lock.replace("SELECT", "PERFORM"),
+        "any_hold": ANY_HOLD,
+        "conflict": CONFLICT,
         "change_rows": "".join(map(_change_rows, KINDS)),
         "append": APPEND % {"events": "new_events", "bodies": "bodies"},
         "take": fill(TAKE_WAITERS.format_map(words), ["settled"]),
@@ -255,6 +269,8 @@ def write_arguments(writes: Sequence[Write], since: int | None) -> tuple[bytes |
     for w in writes:
         if w.watches or w.seen:
             more.setdefault("waiters", []).append((w.run_id, w.countdown, w.seen))
+        if w.assumes_no_holds:
+            more["assumes_no_holds"] = True
         if w.tags:
             more.setdefault("tags", []).extend((w.run_id, tag) for tag in w.tags)
         if w.line:

@@ -89,6 +89,11 @@ def test_a_step_takes_one(engine, trips):
     assert 1 + 110 <= count <= 1 + 110 + 10 + polls
 
 
+def test_a_run_takes_none_but_its_commits(engine, trips):
+    # A look at the queue falls into some of them.
+    assert min(trips(engine.run, plain) for _ in range(20)) == 2
+
+
 def test_a_bulk_repair_takes_a_few_for_each_hundred_runs(engine, trips):
     started(engine, failing, 300)
     engine.run_until_idle()

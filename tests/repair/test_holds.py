@@ -1,6 +1,8 @@
 import threading
 
-from sagafold import Workflow
+import pytest
+
+from sagafold import ResultTimeout, Workflow
 from sagafold.infrastructure.operations import restore_holds
 
 
@@ -64,3 +66,17 @@ def test_the_table_of_holds_is_restored_from_the_log(engine, shop):
     assert shop.calls == []
     shop.place(engine, 1, shop.define("other"))
     assert len(shop.calls) == 2
+
+
+def test_a_run_that_is_begun_here_obeys_a_hold_from_elsewhere_at_once(durable_url, open_engine):
+    operator, caller, calls = open_engine(durable_url), open_engine(durable_url), []
+    flow = Workflow("w").then(calls.append, name="note")
+    caller.run(flow, {"n": 1})
+    operator.hold("w")
+    with pytest.raises(ResultTimeout):
+        caller.run(flow, {"n": 2}, timeout=0.05)
+    assert caller.run(Workflow("other").then(calls.append, name="note"), {"n": 3}) == {"n": 3}
+    operator.release("w")
+    caller.run_until_idle()
+    assert [state["n"] for state in calls] == [1, 3, 2]
+    assert operator.verify().ok
