@@ -54,21 +54,11 @@ from sagafold.domain.errors import (
 from sagafold.domain.run import Status
 from sagafold.domain.state import END, Limits
 from sagafold.engine import AsyncEngine, Engine
+from sagafold.functions.groups import first, gather, undo_on_error
+from sagafold.functions.recorded import changed, new_id, now, publish
 from sagafold.functions.restarting import restart
 from sagafold.functions.steps import step
-from sagafold.functions.waits import (
-    changed,
-    first,
-    gather,
-    new_id,
-    now,
-    publish,
-    sleep,
-    undo_on_error,
-    wait_for_approval,
-    wait_for_signal,
-    wait_for_workflow,
-)
+from sagafold.functions.waits import sleep, wait_for_approval, wait_for_signal, wait_for_workflow
 from sagafold.functions.workflows import run_workflow, workflow
 from sagafold.host import WithWorkflows
 from sagafold.infrastructure.clock import Clock

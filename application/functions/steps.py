@@ -22,12 +22,12 @@ from weakref import WeakValueDictionary
 import msgspec
 
 from sagafold.domain.checks import check_name, check_options
+from sagafold.domain.definition.bindings import Bindings, refuse_undo_of_pure
 from sagafold.domain.definition.compile import Definition, resolved
 from sagafold.domain.definition.handlers import STATE, Binding, NoEffect, name_of
 from sagafold.domain.definition.limit import KeyArguments
 from sagafold.domain.definition.options import Attempts, CallOptions, call_options_in, is_pivot
 from sagafold.domain.definition.plan import RESULT, Task
-from sagafold.domain.definition.policies import Bindings, refuse_undo_of_pure
 from sagafold.domain.definition.same_code import is_same
 from sagafold.domain.definition.signatures import signature_of
 from sagafold.domain.errors import DefinitionError, StateError

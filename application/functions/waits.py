@@ -1,39 +1,31 @@
-"""What else a body can await or ask for."""
+"""The waits of a body: for a time, a signal, an approval or another run."""
 
 import functools
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from datetime import datetime, timedelta
-from types import TracebackType
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, TypeVar, overload
 from uuid import UUID
 
 import msgspec
 
 from sagafold.domain import values
-from sagafold.domain.checks import check_count, check_name, check_seconds
+from sagafold.domain.checks import check_name, check_seconds
 from sagafold.domain.definition.compile import Definition
 from sagafold.domain.definition.plan import RESULT, Delay, SignalWait, WorkflowWait
 from sagafold.domain.errors import (
     CodeMismatch,
     InvalidArgument,
-    PermanentError,
     StateError,
-    StepFailed,
     describe,
 )
 from sagafold.domain.moments import Seconds, after, to_datetime
 from sagafold.domain.programs.body import Wanted
 from sagafold.domain.state import Limits, State, pack
-from sagafold.functions.failures import is_failure
 from sagafold.functions.forms import Form, fields_of
-from sagafold.functions.requests import Call, Group, Scope, Undo, require_scope
+from sagafold.functions.requests import Call, Scope, require_scope
 from sagafold.infrastructure.clock import aware_micros
 
 T = TypeVar("T")
-A = TypeVar("A")
-B = TypeVar("B")
-C = TypeVar("C")
-D = TypeVar("D")
 _UNTIL, _TARGET = "until", "workflow_id"
 
 
@@ -192,122 +184,3 @@ def wait_for_workflow(
     scope = require_scope("wait_for_workflow()")
     step = WorkflowWait(name="wait_for_workflow", source_key=_TARGET, result_key=RESULT)
     return _Wait(step, scope, timeout, until, kind=model, target=UUID(str(workflow_id)))
-
-
-def _group(
-    name: str, scope: Scope, parts: tuple[Any, ...], concurrency: int | None, keeps: bool = False
-) -> Any:
-    if concurrency is not None:
-        check_count(concurrency, "concurrency")
-    for part in parts:
-        if not isinstance(part, Awaitable):
-            raise InvalidArgument(
-                f"{name} takes calls, not a {type(part).__name__}; write {name}(*calls)"
-            )
-    return Group(name, scope, parts, concurrency, keeps)
-
-
-@overload
-def gather(
-    a: Awaitable[A],
-    b: Awaitable[B],
-    /,
-    *,
-    concurrency: int | None = None,
-    return_exceptions: Literal[False] = False,
-) -> Coroutine[object, None, tuple[A, B]]: ...
-@overload
-def gather(
-    a: Awaitable[A],
-    b: Awaitable[B],
-    c: Awaitable[C],
-    /,
-    *,
-    concurrency: int | None = None,
-    return_exceptions: Literal[False] = False,
-) -> Coroutine[object, None, tuple[A, B, C]]: ...
-@overload
-def gather(
-    a: Awaitable[A],
-    b: Awaitable[B],
-    c: Awaitable[C],
-    d: Awaitable[D],
-    /,
-    *,
-    concurrency: int | None = None,
-    return_exceptions: Literal[False] = False,
-) -> Coroutine[object, None, tuple[A, B, C, D]]: ...
-@overload
-def gather(
-    *parts: Awaitable[T], concurrency: int | None = None, return_exceptions: Literal[False] = False
-) -> Coroutine[object, None, list[T]]: ...
-@overload
-def gather(
-    *parts: Awaitable[T], concurrency: int | None = None, return_exceptions: Literal[True]
-) -> Coroutine[object, None, list[T | StepFailed | PermanentError]]: ...
-def gather(*parts: Any, concurrency: int | None = None, return_exceptions: bool = False) -> Any:
-    """Await every part. Return a list of their results, or raise the first failure among them.
-
-    Each part counts its own calls, as in `gather[1]/charge`. After a retry, steps keep to
-    `concurrency`, but children all resume at once.
-    """
-    return _group("gather", require_scope("gather()"), parts, concurrency, return_exceptions)
-
-
-def first(*parts: Awaitable[T], concurrency: int | None = None) -> Coroutine[object, None, T]:
-    """Return the first success, once the other parts have been stopped and undone.
-
-    The parts that lose consume no signal, and no part may have a pivot. Among signals and timers,
-    the one that came first wins, however late a worker looks.
-    """
-    scope = require_scope("first()")
-    if not parts:
-        raise InvalidArgument("first needs at least one part")
-    return _group("first", scope, parts, concurrency)  # type: ignore[no-any-return]
-
-
-class undo_on_error:
-    """An `async with` block whose calls are undone if a `StepFailed` or a `PermanentError`
-    leaves it.
-
-    The undos go back no further than the latest pivot. A retry of the run returns to the start of
-    the outermost block that its failure undid.
-    """
-
-    async def __aenter__(self) -> None:
-        if hasattr(self, "_scope"):  # It would forget where the earlier block began.
-            raise InvalidArgument("this block has been used; write undo_on_error() for each one")
-        self._scope = require_scope("undo_on_error()")
-        self._slot, self._since = self._scope.open_block()
-
-    async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        trace: TracebackType | None,
-    ) -> None:
-        if error and is_failure(error) and not self._scope.is_closing:
-            await Undo(self._slot, self._since, error)
-
-
-def now() -> datetime:
-    """The time, which every replay gets again."""
-    moment: datetime = values.decode(require_scope("now()").draw_time())
-    return moment
-
-
-def new_id() -> UUID:
-    """An id that no other call gets, and that every replay gets again."""
-    return require_scope("new_id()").draw_id()
-
-
-def changed(change: str) -> bool:
-    """False in a run that went past here before this call was added to the code."""
-    return require_scope("changed()").has_changed(
-        check_name(change, "a change's id", InvalidArgument)
-    )
-
-
-def publish(**keys: Any) -> None:
-    """Set keys of the run's `state`, for status pages."""
-    require_scope("publish()").publish(keys)

@@ -12,11 +12,12 @@ import msgspec
 
 from sagafold import models
 from sagafold.domain.checks import check_options
+from sagafold.domain.definition.bindings import Bindings
 from sagafold.domain.definition.builder import Workflow
 from sagafold.domain.definition.compile import Defined, Definition
 from sagafold.domain.definition.handlers import Binding, Exceptions, Undo, check_queue, name_of
 from sagafold.domain.definition.plan import MODEL, RESULT, Child, read_plan
-from sagafold.domain.definition.policies import DEFAULT_ATTEMPTS, Bindings
+from sagafold.domain.definition.policies import DEFAULT_ATTEMPTS
 from sagafold.domain.definition.same_code import require_same
 from sagafold.domain.errors import DefinitionError, InvalidArgument
 from sagafold.domain.moments import Seconds

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from sagafold.domain.checks import check_count, check_name, check_options
 from sagafold.domain.definition import kinds
+from sagafold.domain.definition.bindings import Bindings, refuse_undo_of_pure
 from sagafold.domain.definition.compile import Defined, Definition, Draft, Settings
 from sagafold.domain.definition.governing import Governing
 from sagafold.domain.definition.handlers import (
@@ -32,7 +33,7 @@ from sagafold.domain.definition.options import (
     check_step_options,
 )
 from sagafold.domain.definition.plan import Child, Detach, ForEach, Loop, Parallel, Plan, Task
-from sagafold.domain.definition.policies import Bindings, Step, refuse_undo_of_pure
+from sagafold.domain.definition.policies import Step
 from sagafold.domain.definition.waiting import Waiting
 from sagafold.domain.errors import DefinitionError
 

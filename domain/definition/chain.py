@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Generic, Self
 
 from sagafold.domain.definition import kinds
+from sagafold.domain.definition.bindings import Bindings
 from sagafold.domain.definition.compile import (
     Defined,
     Definition,
@@ -16,7 +17,6 @@ from sagafold.domain.definition.compile import (
 from sagafold.domain.definition.handlers import STATE, Binding, S
 from sagafold.domain.definition.options import is_pivot
 from sagafold.domain.definition.plan import AnyStep, Guard
-from sagafold.domain.definition.policies import Bindings
 from sagafold.domain.errors import DefinitionError
 
 MOST_LEVELS = 100

@@ -10,10 +10,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 from pydantic import BaseModel
 
+from sagafold.domain.definition.bindings import Bindings
 from sagafold.domain.definition.handlers import Binding
 from sagafold.domain.definition.limit import Limit
 from sagafold.domain.definition.plan import ERROR, MODEL, AnyStep, Call, ForEach, Plan, SignalWait
-from sagafold.domain.definition.policies import DEFAULT_ATTEMPTS, UNSET, Bindings
+from sagafold.domain.definition.policies import DEFAULT_ATTEMPTS, UNSET
 from sagafold.domain.definition.unnamed import fingerprints
 from sagafold.domain.errors import DefinitionError
 

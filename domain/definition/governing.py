@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from sagafold.domain.checks import check_count, check_flag, check_options
 from sagafold.domain.definition import kinds
+from sagafold.domain.definition.bindings import Bindings
 from sagafold.domain.definition.chain import Chain
 from sagafold.domain.definition.handlers import STATE, Exceptions, S, Undo
 from sagafold.domain.definition.options import Attempts
 from sagafold.domain.definition.plan import Budget
-from sagafold.domain.definition.policies import Bindings
 from sagafold.domain.errors import DefinitionError, class_names
 from sagafold.domain.moments import Seconds
 

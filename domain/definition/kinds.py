@@ -9,9 +9,10 @@ from pydantic import BaseModel
 
 from sagafold.domain import values
 from sagafold.domain.checks import check_count, check_name, check_seconds
+from sagafold.domain.definition.bindings import Bindings, refuse_undo_of_pure
 from sagafold.domain.definition.handlers import STATE, Binding, name_of
 from sagafold.domain.definition.plan import Branch
-from sagafold.domain.definition.policies import Bindings, Step, refuse_undo_of_pure
+from sagafold.domain.definition.policies import Step
 from sagafold.domain.errors import DefinitionError
 from sagafold.domain.moments import Seconds
 from sagafold.domain.state import END, NEXT_STEP

@@ -7,9 +7,9 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from sagafold.domain.definition.bindings import Bindings
 from sagafold.domain.definition.compile import Draft
 from sagafold.domain.definition.plan import Guard, Loop, Plan
-from sagafold.domain.definition.policies import Bindings
 from sagafold.domain.definition.unnamed import STEMS
 from sagafold.domain.errors import DefinitionError
 

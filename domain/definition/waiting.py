@@ -5,6 +5,7 @@ from typing import Any, Literal, Self, Unpack
 from uuid import UUID
 
 from sagafold.domain.definition import kinds
+from sagafold.domain.definition.bindings import Bindings
 from sagafold.domain.definition.chain import Chain
 from sagafold.domain.definition.handlers import S
 from sagafold.domain.definition.options import (
@@ -14,7 +15,6 @@ from sagafold.domain.definition.options import (
     check_step_options,
 )
 from sagafold.domain.definition.plan import AnyStep, Delay, SignalWait, WorkflowWait
-from sagafold.domain.definition.policies import Bindings
 from sagafold.domain.errors import DefinitionError
 from sagafold.domain.moments import Seconds
 
