@@ -17,14 +17,15 @@ def choose_schema(database: PostgresDatabase, *, create: bool) -> None:
         raise StoreError(
             f"{database.description} has a store in the schema {with_store!r}, but the search path "
             f"begins with {first!r}, where a second, empty store would be made; "
-            "pass schema= (or --schema) to say which is meant"
+            "pass schema= (or $SAGAFOLD_SCHEMA on the command line) to say which is meant"
         )
     if first or not create:
         return
     if database.schema is None:
         raise StoreError(
             f"no schema on the search path exists in {database.description}, or the role may use "
-            "none of them; create one, or pass schema= (or --schema)"
+            "none of them; create one, or pass schema= "
+            "(or $SAGAFOLD_SCHEMA on the command line)"
         )
     # Processes that start together would race in `IF NOT EXISTS`.
     with database.transaction("SELECT pg_advisory_xact_lock(1935763297, 0)"):

@@ -106,7 +106,9 @@ def test_a_search_path_that_would_start_a_second_store_is_refused(database_url, 
     open_engine(database_url).run(QUICK)
     admin.execute("CREATE SCHEMA AUTHORIZATION CURRENT_USER")  # It comes before public.
 
-    with pytest.raises(StoreError, match=r"has a store in the schema 'public'.*schema="):
+    with pytest.raises(
+        StoreError, match=r"has a store in the schema 'public'.*schema=.*SAGAFOLD_SCHEMA"
+    ):
         Engine(database_url)
     assert len(open_engine(database_url, schema="public").list_workflows()) == 1
 
