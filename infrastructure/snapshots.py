@@ -6,13 +6,23 @@ from typing import Any, get_args, get_type_hints
 from uuid import UUID
 
 import msgspec
+from msgspec.structs import replace
 
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.run import Run
+from sagafold.infrastructure import packed
 from sagafold.infrastructure.journal import Journal
 
 FEWEST_EVENTS = 1000
 _FOLD_RULES = 4  # Raise it when the fold changes but the fields of a run do not.
+_LARGE = (
+    ("ledger", "effects"),
+    ("ledger", "pending"),
+    ("history", "marks"),
+    ("progress", "calls"),
+)
+"""The collections that grow with a run and are slow to decode, each after its part of the run."""
+_Snapshot = tuple[str, bytes, list[packed.Older | None]]
 
 
 def _shapes(kind: Any, found: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
@@ -52,23 +62,36 @@ def _gap_between_rounds(run: Run) -> int:
 
 
 def take(saga: WorkflowAggregate, journal: Journal) -> bytes:
-    saga.snapshot_version = saga.run.version
-    return journal.wrap(
-        _version() + zlib.compress(msgspec.msgpack.encode((saga.hash, saga.run)), 1)
-    )
+    run, olders = saga.run, []
+    saga.snapshot_version = run.version
+    for part, name in _LARGE:
+        owner, older = getattr(run, part), None
+        if (entries := getattr(owner, name, None)) is not None:
+            older, latest = packed.split(entries)
+            run = replace(run, **{part: replace(owner, **{name: latest})})
+        olders.append(older)
+    body = msgspec.msgpack.encode((saga.hash, packed.pack(run), olders))
+    return journal.wrap(_heading(body) + body)
 
 
-@cache
-def _decoder() -> "msgspec.msgpack.Decoder[tuple[str, Run]]":
-    return msgspec.msgpack.Decoder(tuple[str, Run])
+def _heading(body: bytes) -> bytes:
+    """With the checksum, damage to what stays packed shows at once, while the events can help."""
+    return b"%b%08x" % (_version(), zlib.crc32(body))
 
 
 def restore(workflow_id: UUID, stored: bytes, journal: Journal) -> WorkflowAggregate | None:
     try:
-        packed = journal.unwrap(stored)
-        if not packed.startswith(_version()):
+        plain = journal.unwrap(stored)
+        body = plain[len(_heading(b"")) :]
+        if not plain.startswith(_heading(body)):
             return None
-        last_hash, run = _decoder().decode(zlib.decompress(packed[len(_version()) :]))
+        last_hash, latest, olders = msgspec.msgpack.decode(body, type=_Snapshot)
+        run = packed.unpack(latest, Run)
+        for (part, name), older in zip(_LARGE, olders, strict=True):
+            if older:
+                owner = getattr(run, part)
+                kind = get_type_hints(type(owner))[name]
+                setattr(owner, name, packed.join(older, getattr(owner, name), kind))
     except Exception:
         return None  # The events still hold everything.
     return WorkflowAggregate.blank(workflow_id, run, last_hash)

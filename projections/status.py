@@ -10,6 +10,7 @@ from sagafold.domain import values
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.attention import Attention, attention_of, troubled_signals
 from sagafold.domain.definition.plan import SignalWait
+from sagafold.domain.effects.pending import Change, pending_after
 from sagafold.domain.moments import to_datetime
 from sagafold.domain.run import Run, Status
 from sagafold.domain.state import decode_state
@@ -93,15 +94,13 @@ def _id(text: str | None) -> UUID | None:
 
 def _pending(run: Run) -> list[str]:
     ledger = run.ledger
-    owed = [ledger[number] for _, number in reversed(ledger.owed)]
     undoing = [] if run.undoing is None else [ledger[run.undoing]]
-    undos = (e for e in (*undoing, *owed) if e.terms.undo or e.child)
-    due = [effect.site.name for effect in undos if effect.site.role != "hook"]
-    return later(_in_order_of_undoing, due, list(ledger.undoable.values()))
+    begun = [e.site.name for e in undoing if (e.terms.undo or e.child) and e.site.role != "hook"]
+    return later(_in_order_of_undoing, begun, ledger.pending, len(ledger.pending))
 
 
-def _in_order_of_undoing(due: list[str], standing: list[tuple[int, str]]) -> list[str]:
-    return due + [name for _, name in sorted(standing, key=lambda each: -each[0])]
+def _in_order_of_undoing(begun: list[str], changes: list[Change], count: int) -> list[str]:
+    return begun + [change.name for change in pending_after(changes, count)]
 
 
 def _unread(run: Run) -> list[UnreadSignal]:

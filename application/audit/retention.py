@@ -67,7 +67,7 @@ def _unfinished(run: Run, is_root: bool) -> str | None:
     if run.phase != "settled":
         return "has a step under way"
     # Under a finished parent a child cannot be retried, so only its effects matter.
-    if run.outcome != "completed" and not run.unwound and (is_root or run.ledger.undoable):
+    if run.outcome != "completed" and not run.unwound and (is_root or run.ledger.has_pending_undos):
         return f"is {run.outcome} and was not unwound"
     return None
 

@@ -117,7 +117,7 @@ class _Verifier:
             if saga:
                 chain.apply(saga, event)
                 if version == snapshot_at and snapshot:
-                    snapshot_agrees = (snapshot.hash, snapshot.run) == (saga.hash, saga.run)
+                    snapshot_agrees = _agree(snapshot, saga)
         _check_tail(stream, version, witnessed, listed)
         _check_row(self._store, stream, saga, listed)
         if not snapshot_agrees:
@@ -134,6 +134,13 @@ class _Verifier:
         if witnessed.version == last and event.last_hash != witnessed.hash:
             raise _rewritten(witnessed)
         self._report.pruned_since += witnessed.version <= last
+
+
+def _agree(snapshot: WorkflowAggregate, saga: WorkflowAggregate) -> bool:
+    try:
+        return (snapshot.hash, snapshot.run) == (saga.hash, saga.run)
+    except StoreError:  # Its older entries are decoded only now.
+        return False
 
 
 def _last_replaced(event: chain.StandIn) -> int:

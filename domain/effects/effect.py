@@ -151,6 +151,9 @@ class Effect(Struct, array_like=True, gc=False):
     """One of its attempts was given up on, and may yet report."""
     final: bool = False
     """It is from an earlier round, which no cancel or rewind reaches."""
+    # As the ledger last noted its undo.
+    pending_order: int = 0
+    pending_owed: bool = False
 
     @property
     def is_effectful(self) -> bool:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from sagafold.domain.effects import states
 from sagafold.domain.effects.effect import Effect, Open, Site
+from sagafold.domain.effects.pending import Change, pending_after
 from sagafold.domain.effects.stragglers import NO_STRAGGLERS, Stragglers
 
 _GONE = frozenset({"undone", "skipped", "resolved", "reversed"})
@@ -18,8 +19,8 @@ class Ledger(Struct):
     effects: dict[int, Effect] = {}
     reachable: dict[int, None] = {}
     """Those that a rewind or an unwinding could still concern, in the order that they ended."""
-    undoable: dict[int, tuple[int, str]] = {}
-    """What a cancel would undo, each with its order and its name."""
+    pending: list[Change] = []
+    """It only grows, so that a status can keep a moment of it without making a copy."""
     owed: list[tuple[int, int]] = []
     """What is to be undone now, last first, each after its rank."""
     open: dict[int, Open] = {}
@@ -99,10 +100,10 @@ class Ledger(Struct):
         """Bring the indexes up to date with a change to `effect`."""
         number, fate, terms = effect.id, effect.fate, effect.terms
         remedy = not effect.under_way and fate in ("standing", "owed") and effect.remedy
-        if remedy and fate == "standing" and (terms.undo or effect.child):
-            self.undoable[number] = effect.order, effect.site.name
-        else:
-            self.undoable.pop(number, None)
+        if remedy and (terms.undo or effect.child) and effect.site.role != "hook":
+            self._note_pending(effect, effect.order, fate == "owed")
+        elif effect.pending_order:
+            self._note_pending(effect, 0, False)
         if self.owed or fate == "owed":
             self._set_owed(effect, bool(remedy) and fate == "owed")
         if reason := effect.open:
@@ -117,15 +118,26 @@ class Ledger(Struct):
             if effect.left_at and settled and not effect.child:
                 self.reachable.pop(number, None)
 
+    def _note_pending(self, effect: Effect, order: int, owed: bool) -> None:
+        if order != effect.pending_order or owed != effect.pending_owed:
+            effect.pending_order, effect.pending_owed = order, owed
+            self.pending.append(Change(effect.id, order, effect.site.name, owed))
+
     def _set_owed(self, effect: Effect, owed: bool) -> None:
         # Hooks come after every undo, and in the order that they were called for.
         entry = (-effect.order if effect.site.role == "hook" else effect.order, effect.id)
+        if owed and self.owed and entry > self.owed[-1]:  # A cancel lists them all, in order.
+            return self.owed.append(entry)
         place = bisect_left(self.owed, entry)
         listed = self.owed[place : place + 1] == [entry]
         if owed and not listed:
             self.owed.insert(place, entry)
         elif listed and not owed:
             del self.owed[place]
+
+    @property
+    def has_pending_undos(self) -> bool:
+        return bool(pending_after(self.pending, len(self.pending)))
 
     def next_owed(self) -> Effect | None:
         return self.effects[self.owed[-1][1]] if self.owed else None

@@ -9,6 +9,7 @@ import pytest
 
 from sagafold import Workflow, step, wait_for_signal, workflow
 from sagafold.domain.programs import paths
+from sagafold.infrastructure import packed, snapshots
 from sagafold.infrastructure.journal import Journal
 from sagafold.projections import status
 
@@ -101,6 +102,43 @@ def test_a_status_decodes_nothing_until_it_is_read_and_stays_as_it_was(memory, m
     assert before.state == {"items": [*range(40)], "results": [*range(40)]}
     assert before.pending_compensations == ["item"] * 40
     assert before.state is before.state
+
+
+@pytest.fixture
+def small_snapshots(monkeypatch):
+    monkeypatch.setattr(snapshots, "FEWEST_EVENTS", 40)
+    monkeypatch.setattr(packed, "LATEST", 4)
+
+
+@pytest.mark.parametrize(
+    ("dispatched", "undo"),
+    [(lambda: (WIDE, {"items": [*range(40)]}), "item"), (lambda: (adding(40, waits=True),), "add")],
+)
+@pytest.mark.usefixtures("small_snapshots")
+def test_a_new_process_unpacks_old_effects_only_when_it_needs_them(
+    durable_url, open_engine, monkeypatch, dispatched, undo
+):
+    worker = open_engine(durable_url)
+    run, unpacked = started(worker, *dispatched()), counted(monkeypatch, packed, "unpack")
+    before = open_engine(durable_url).workflow_status(run)
+    open_engine(durable_url).signal(run, "go")
+    assert len(unpacked) == 2  # Each has read the run without its older entries.
+    cancelled = open_engine(durable_url).cancel_workflow(run)
+    assert before.pending_compensations == cancelled.pending_compensations
+    assert [name.partition("#")[0] for name in before.pending_compensations] == [undo] * 40
+    worker.run_until_idle()
+    assert [each.fate for each in worker.effects(run) if each.has_undo] == ["undone"] * 40
+    assert worker.verify().ok
+
+
+@pytest.mark.usefixtures("small_snapshots")
+def test_damage_to_the_packed_part_of_a_snapshot_does_no_harm(durable_url, open_engine):
+    engine = open_engine(durable_url)
+    run = started(engine, WIDE, {"items": [*range(40)]})
+    body = bytearray(engine.parts.store.snapshot(str(run)))
+    body[-20] ^= 1
+    assert engine.parts.store.execute("UPDATE {snapshots} SET body = ?", (bytes(body),)) == 1
+    assert len(open_engine(durable_url).cancel_workflow(run).pending_compensations) == 40
 
 
 def test_a_status_is_still_a_plain_value(memory):

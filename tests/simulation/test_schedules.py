@@ -9,6 +9,7 @@ from itertools import islice
 import pytest
 
 from sagafold import events as ev
+from sagafold.infrastructure import packed, snapshots
 from tests.simulation import troubles
 from tests.simulation.bodies import Bodies
 from tests.simulation.building import Builder
@@ -76,6 +77,16 @@ def played():
 
 def test_the_judge_finds_nothing(played):
     assert played.failures == {}
+
+
+def test_the_judge_finds_nothing_when_runs_come_from_packed_snapshots(monkeypatch):
+    monkeypatch.setattr(packed, "LATEST", 1)
+    monkeypatch.setattr(
+        snapshots, "is_due", lambda saga, _: saga.version > saga.snapshot_version + 2
+    )
+    with closing(stages([83, 110, 211, *SEEDS[: sized(15, 500)]])) as schedules:
+        for seed, stage in schedules:
+            stage.play(seed)
 
 
 def test_every_kind_of_news_about_a_run_occurs(played):
