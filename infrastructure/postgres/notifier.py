@@ -14,10 +14,12 @@ from sagafold.infrastructure.postgres.database import PostgresDatabase
 from sagafold.infrastructure.spawning import spawn
 
 _GAP_SECONDS = 0.02
+_BURST = 50
 
 
 class Notifier:
-    """It sends the first notification at once, and one for all that follow within each gap."""
+    """It sends each notification at once. Only after a burst of them does it leave gaps, and
+    send one for all that were asked for meanwhile."""
 
     def __init__(self, database: PostgresDatabase, channel: str, payload: str) -> None:
         self._database, self._message = database, (channel, payload)
@@ -27,6 +29,7 @@ class Notifier:
     def _reset(self) -> None:
         self._lock = threading.Lock()
         self._wanted = self._sending = False
+        self._next_at = 0.0
 
     def notify(self) -> None:
         with self._lock:
@@ -38,7 +41,9 @@ class Notifier:
         while self._take_request():
             with suppress(StoreError):
                 self._database.execute("SELECT pg_notify($1, $2)", self._message)
-            time.sleep(_GAP_SECONDS)
+            now = time.monotonic()
+            self._next_at = max(self._next_at, now - _BURST * _GAP_SECONDS) + _GAP_SECONDS
+            time.sleep(max(self._next_at - now, 0))
 
     def _take_request(self) -> bool:
         with self._lock:

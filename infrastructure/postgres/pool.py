@@ -9,6 +9,7 @@ import logging
 import random
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
@@ -64,8 +65,24 @@ class Pool:
         self._lock = threading.Lock()
         self._lent_at = time.monotonic()
         self._closed = False
+        self._spare: deque[Connection] = deque()
+        """The last to come back. Lending it past the library saves a twentieth of a commit."""
+        self._asking: list[None] = []
+        """One for each thread that is asking the library, which cannot see the spare."""
 
     def borrow(self) -> Connection:
+        try:
+            connection, self._lent_at = self._spare.pop(), time.monotonic()
+            return connection
+        except IndexError:
+            self._asking.append(None)
+        try:
+            self._return_spare()
+            return self._ask_library()
+        finally:
+            self._asking.pop()
+
+    def _ask_library(self) -> Connection:
         give_up = time.monotonic() + deadlines.seconds_left(_WAIT_SECONDS)
         while True:
             generation = self._generation or self._start()
@@ -92,11 +109,25 @@ class Pool:
                 raise copy(failure)
 
     def give_back(self, connection: Connection) -> None:
+        if self._spare or not _is_sound(connection):
+            self._return(connection)
+            return
+        self._spare.append(connection)
+        # Asked second, so that either this or whoever has just begun to ask sees the other.
+        if self._asking or self._lenders.get(connection, self) is not self._generation:
+            self._return_spare()
+
+    def _return_spare(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self._return(self._spare.pop())
+
+    def _return(self, connection: Connection) -> None:
         generation = self._lenders.pop(connection, None)
         if generation is None:
             connection.close()
             return
-        if connection.cut_because or connection.pgconn.transaction_status != _IDLE:
+        if not _is_sound(connection):
             connection.close()
             self._end(generation)  # Its idle connections probably went the same way.
         generation.putconn(connection)
@@ -144,8 +175,10 @@ class Pool:
             if self._generation is generation:
                 self._generation = None
         generation.close(timeout=0)
+        self._return_spare()
 
     def _close_if_idle(self) -> None:
+        self._return_spare()  # The library ends connections that are old, or no longer needed.
         generation, idle_for = self._generation, time.monotonic() - self._lent_at
         is_unused = idle_for > LAST_IDLE_SECONDS and not self._lenders
         if generation and is_unused and generation.is_connected:
@@ -168,6 +201,10 @@ class Pool:
             generation.resize(1, self._size)
         generation.made = [*(other for other in generation.made if not other.closed), connection]
         return connection
+
+
+def _is_sound(connection: Connection) -> bool:
+    return not connection.cut_because and connection.pgconn.transaction_status == _IDLE
 
 
 def _is_about_another_pool(record: logging.LogRecord) -> bool:
