@@ -41,8 +41,8 @@ class Attention:
 def first_reason(run: Run) -> Reason | None:
     """This is asked at every commit, and most runs plainly have none."""
     inbox = run.inbox
-    troubled = run.stall or run.ledger.open or inbox.unread or inbox.spent or run.pauses
-    if not (troubled or inbox.refused or run.outcome == "failed"):
+    troubled = run.stall or run.ledger.open or inbox.unfit or inbox.spent or run.pauses
+    if not (troubled or inbox.refused or run.unwound or run.outcome == "failed"):
         return None
     return next((each.reason for each in attention_of(run)), None)
 

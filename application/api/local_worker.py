@@ -90,6 +90,9 @@ class LocalWorker:
                     self.started = worker
         return self.started
 
+    def owns(self, run_id: str) -> bool:
+        return self.started is not None and self.started.owns(run_id)
+
     def nudge(self) -> None:
         if self.started:
             self.started.nudge()

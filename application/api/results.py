@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
@@ -59,8 +59,8 @@ class Completion(NamedTuple):
 
 
 class Results:
-    def __init__(self, runs: Runs) -> None:
-        self._runs, self._lock = runs, threading.Lock()
+    def __init__(self, runs: Runs, is_held_here: Callable[[str], bool]) -> None:
+        self._runs, self._is_held_here, self._lock = runs, is_held_here, threading.Lock()
         self._awaited: dict[str, list[Future[Completion]]] = {}
         self._unclaimed: OrderedDict[str, tuple[int, str, Completion]] = OrderedDict()
         """Small runs that completed here with nobody waiting, each with its last version and hash.
@@ -101,7 +101,7 @@ class Results:
         self._tell_bug(saga.run)
 
     def _poll(self, run_id: str, future: Future[Completion]) -> None:
-        if not RunListing(self._runs.store).is_moving(run_id):
+        if not (self._is_held_here(run_id) or RunListing(self._runs.store).is_moving(run_id)):
             self.look_up(run_id, future)
 
     def watch(self, run_id: str, working_with: Registry | None = None) -> Future[Completion]:

@@ -59,14 +59,15 @@ def wire(
     if declared:
         timetable = Timetable(declared, runs, registry, limits, settings.build)
         settings = replace(settings, schedules=timetable.offers())
+    local_worker = LocalWorker(runs, registry, settings, runner, link, timetable)
     return Parts(
         store=runs.store,
         owns_store=store is None or isinstance(store, str),
         host=link.host if link else None,
         runs=runs,
         registry=registry,
-        results=Results(runs),
-        local_worker=LocalWorker(runs, registry, settings, runner, link, timetable),
+        results=Results(runs, local_worker.owns),
+        local_worker=local_worker,
         timetable=timetable,
         clock=runs.clock,
         limits=limits,

@@ -187,6 +187,10 @@ class Worker:
     def holds_work(self) -> bool:
         return bool(self._held_runs.by_id or self._held_runs.unread)
 
+    def owns(self, run_id: str) -> bool:
+        held = self._held_runs.by_id.get(run_id)
+        return held is not None and held.owned
+
     @property
     def needs_lease(self) -> bool:
         """A handler that has outlived its run still has its share of a limit."""

@@ -5,6 +5,7 @@ from psycopg.sql import Identifier
 from sagafold.domain.errors import StoreError
 from sagafold.infrastructure.postgres.database import PostgresDatabase
 
+LOCK_FOR_ALTERING = "SELECT pg_advisory_xact_lock(1935763297, 0)"
 _SEARCH = (
     "SELECT current_schema()::text, (SELECT nspname::text FROM pg_class c JOIN pg_namespace n "
     "ON n.oid = relnamespace WHERE c.oid = to_regclass('sagafold_events'))"
@@ -28,5 +29,5 @@ def choose_schema(database: PostgresDatabase, *, create: bool) -> None:
             "(or $SAGAFOLD_SCHEMA on the command line)"
         )
     # Processes that start together would race in `IF NOT EXISTS`.
-    with database.transaction("SELECT pg_advisory_xact_lock(1935763297, 0)"):
+    with database.transaction(LOCK_FOR_ALTERING):
         database.execute(f"CREATE SCHEMA IF NOT EXISTS {Identifier(database.schema).as_string()}")

@@ -32,6 +32,7 @@ from sagafold.infrastructure.postgres.function import (
     write_function,
 )
 from sagafold.infrastructure.postgres.notifier import Notifier
+from sagafold.infrastructure.postgres.schemas import LOCK_FOR_ALTERING
 from sagafold.infrastructure.precedence import FIRST, Precedence
 from sagafold.infrastructure.store import IN_INBOX, SIDE_TABLES, Store
 from sagafold.infrastructure.writes import Conflict, Unit
@@ -135,7 +136,7 @@ class PostgresStore(Store):
 
     def altering(self) -> AbstractContextManager[None]:
         # The log may not exist yet, so this lock cannot be named for it.
-        return self.database.transaction("SELECT pg_advisory_xact_lock(1935763297, 0)")
+        return self.database.transaction(LOCK_FOR_ALTERING)
 
     def lease_guard(self) -> list[str]:
         return [self._lock, "LOCK TABLE {workers}", _REFUSE_LIVE_WORKERS]

@@ -84,8 +84,8 @@ def test_a_step_takes_one(engine, trips):
     engine.run(long)
     began = time.monotonic()
     count = trips(engine.run, long)
-    # The worker looks at the queue, and the caller for the result, each 20 times a second.
-    polls = 40 * (time.monotonic() - began)
+    # The worker looks at the queue up to 20 times a second.
+    polls = 20 * (time.monotonic() - began)
     assert 1 + 110 <= count <= 1 + 110 + 10 + polls
 
 
