@@ -28,8 +28,9 @@ _TITLES = {
     "parents": f"{PARENTS} parents that each await a child",
     "one run": f"one run of {STEPS} steps",
     "many runs": f"steps of {RUNS} runs",
+    "more slots": f"the same, with concurrency={RUNS}",
 }
-_COUNTS = {"parents": PARENTS, "many runs": RUNS * STEPS}
+_COUNTS = {"parents": PARENTS, "many runs": RUNS * STEPS, "more slots": RUNS * STEPS}
 Urls = dict[str, str]
 
 
@@ -58,8 +59,9 @@ def _row(title: str, seconds: dict[str, float], count: int | None) -> list[str]:
         return " / ".join(form.format(other / seconds[name]) for name in NAMES[-2:])
 
     of_limit = against(seconds["insert"], "{:.2f}") if "insert" in seconds else ""
-    peer = min(seconds["dbos"], seconds["absurd"])
-    return [title, *map(shown, NAMES), of_limit, f"**{against(peer, '{:.1f}x')}**"]
+    peers = [seconds[name] for name in ("dbos", "absurd") if name in seconds]
+    of_peer = f"**{against(min(peers), '{:.1f}x')}**" if peers else ""
+    return [title, *map(shown, NAMES), of_limit, of_peer]
 
 
 def _calls(clients: _Clients, urls: Urls, rounds: int) -> Iterator[list[str]]:

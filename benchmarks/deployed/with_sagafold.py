@@ -42,19 +42,26 @@ def ways_of(url: str, short: Start, parent: Start, count: Callable[[Any], int]) 
     engine = Engine(url, [short[0], parent[0]], queues=["default"])
     engine.start()
     caller = Engine(url, [short[0]])
+    wide = Engine(url, [short[0]], queues=["wide"], concurrency=RUNS)
 
-    def results(ids: list[object]) -> object:
+    def results(of: Engine, ids: list[object]) -> object:
         with ThreadPoolExecutor(_READERS) as readers:
-            return [count(result) for result in readers.map(engine.result, ids)]
+            return [count(result) for result in readers.map(of.result, ids)]
 
     def one_by_one(start: Start, runs: int) -> object:
-        return results([engine.dispatch(*start) for _ in range(runs)])
+        return results(engine, [engine.dispatch(*start) for _ in range(runs)])
 
     def together() -> object:
-        return results(engine.dispatch_many(NewRun(*short) for _ in range(RUNS)))
+        return results(engine, engine.dispatch_many(NewRun(*short) for _ in range(RUNS)))
+
+    def with_more_slots() -> object:
+        wide.start()
+        ids = wide.dispatch_many(NewRun(*short, queue="wide") for _ in range(RUNS))
+        return results(wide, ids)
 
     return {
         "parents": {"dispatch": lambda: one_by_one(parent, PARENTS)},
         "one run": {"run": lambda: count(caller.run(*short))},
         "many runs": {"dispatch": lambda: one_by_one(short, RUNS), "dispatch_many": together},
+        "more slots": {"dispatch_many": with_more_slots},
     }

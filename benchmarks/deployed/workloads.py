@@ -10,6 +10,7 @@ EXPECTED: dict[str, object] = {
     "parents": [1] * PARENTS,
     "one run": STEPS,
     "many runs": [STEPS] * RUNS,
+    "more slots": [STEPS] * RUNS,
 }
 Ways = dict[str, dict[str, Callable[[], object]]]
 """By workload, the ways to do it. The fastest counts."""
