@@ -5,14 +5,14 @@ import re
 import typing
 from collections.abc import Callable
 from datetime import datetime
-from functools import partial
-from typing import Any, ClassVar, ParamSpec, Self, TypeVar, cast, dataclass_transform
+from functools import cache, partial
+from typing import Any, ClassVar, ParamSpec, TypeVar, cast, dataclass_transform
 from uuid import UUID
 
 from eventsourcing.domain import CanMutateAggregate
 from eventsourcing.utils import register_topic, resolve_topic
-from pydantic import ConfigDict
-from pydantic.dataclasses import dataclass
+from pydantic import ConfigDict, TypeAdapter
+from pydantic_core import ArgsKwargs
 
 from sagafold.domain.moments import to_datetime
 
@@ -24,14 +24,14 @@ TOPICS: dict[str, type["Event"]] = {}
 _T = TypeVar("_T", bound=type)
 _E = TypeVar("_E", bound="Event")
 _P = ParamSpec("_P")
-_CONFIG = ConfigDict(defer_build=True, extra="forbid")
+_new, _fill = object.__new__, object.__setattr__
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 def with_fields(cls: _T) -> _T:
-    # Comparison and printing are written once, on Event: generating them slows the import.
+    # Every method is written once, on the base: generating them takes a quarter of the import.
     cls.__doc__ = cls.__doc__ or cls.__name__  # So does a docstring made from the signature.
-    dataclass(cls, frozen=True, kw_only=True, eq=False, repr=False, config=_CONFIG)
+    dataclasses.dataclass(cls, kw_only=True, init=False, eq=False, repr=False, match_args=False)
     return cls
 
 
@@ -51,33 +51,54 @@ def event(cls: _T) -> _T:
 def unchecked(kind: Callable[_P, _E]) -> Callable[_P, _E]:
     """A constructor without pydantic's checks, for the events of every step. Their fields are
     the engine's own, and mypy has checked them. It takes 0.5 µs in place of 3.5."""
-    make, fill = partial(object.__new__, cast(type[_E], kind)), object.__setattr__
+    make = partial(_new, cast(type[_E], kind))
 
     def construct(*_: _P.args, **fields: _P.kwargs) -> _E:
         made = make()
-        fill(made, "__dict__", fields)
+        _fill(made, "__dict__", fields)
         return made
 
     return construct
 
 
-class _KnowsArguments:
-    """A test that expects an event means the fields that it wrote, even those at their defaults."""
+def from_stored(kind: type[_E], fields: dict[str, Any], stream: UUID, version: int) -> _E:
+    """The event whose body has been decoded as `fields`, which become its own."""
+    fields["originator_id"], fields["originator_version"] = stream, version
+    made = _new(kind)
+    _fill(made, "__dict__", fields)
+    return made
+
+
+@cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+class _Checked:
+    """A frozen dataclass whose constructor has pydantic check its fields."""
 
     __slots__ = ("passed",)
+    __pydantic_config__ = ConfigDict(extra="forbid")
     passed: tuple[str, ...]
+    """A test that expects an event means the fields that it wrote, even those at their defaults."""
 
-    def __new__(cls, **fields: Any) -> Self:
-        made = super().__new__(cls)
-        object.__setattr__(made, "passed", tuple(fields))
-        return made
+    def __init__(self, /, **fields: Any) -> None:
+        kind: type = type(self)
+        _adapter(kind).validator.validate_python(ArgsKwargs((), fields), self_instance=self)
+        object.__setattr__(self, "passed", tuple(fields))
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}")
+
+    def __delattr__(self, name: str) -> None:
+        raise dataclasses.FrozenInstanceError(f"cannot delete field {name!r}")
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self)  # A copy cannot set the slot of a frozen object.
 
 
 @with_fields
-class Event(CanMutateAggregate[UUID], _KnowsArguments):
+class Event(CanMutateAggregate[UUID], _Checked):
     TOPIC: ClassVar[str]
     NAME: ClassVar[str]
     DEFAULTS: ClassVar[dict[str, Any]]

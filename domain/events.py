@@ -1,4 +1,4 @@
-"""The events of a run: flat, frozen pydantic dataclasses.
+"""The events of a run: flat, frozen dataclasses that pydantic checks.
 
 Users' data is always one encoded string (see `state.pack` and `values`), times are microseconds
 since the epoch, and a field at its default is not stored. So names and defaults are part of the

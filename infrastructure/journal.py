@@ -12,6 +12,7 @@ import msgspec
 from eventsourcing.persistence import Cipher, Compressor
 
 from sagafold.domain.errors import StoreError
+from sagafold.domain.event_base import from_stored
 from sagafold.domain.events import TOPICS, Event
 
 _dump = msgspec.json.Encoder().encode
@@ -20,7 +21,6 @@ _CHAIN_VERSION = "1:1"  # A run can have events of two formats, so its chain has
 _OPENING = b'{"hash":"'
 _BODY = len(_OPENING) + 64 + len(b'",')
 _NOT_IN_BODY = frozenset({"originator_id", "originator_version", "hash"})
-_new, _fill = object.__new__, object.__setattr__
 
 
 class Stored(NamedTuple):
@@ -98,10 +98,7 @@ class Journal:
                     fields[name] = tuple(fields[name])
         except Exception as error:
             raise StoreError(f"event {version} of {stream} cannot be read: {error}") from error
-        fields["originator_id"], fields["originator_version"] = stream, version
-        event = _new(kind)
-        _fill(event, "__dict__", fields)
-        return event
+        return from_stored(kind, fields, stream, version)
 
     def wrap(self, plaintext: bytes) -> bytes:
         packed = self._compressor.compress(plaintext) if self._compressor else plaintext

@@ -8,12 +8,13 @@ from typing import Any, get_type_hints
 from uuid import UUID
 
 import msgspec
+from msgspec.structs import asdict
 
 from sagafold.audit.findings import Broken
 from sagafold.domain import events as ev
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.errors import describe
-from sagafold.domain.event_base import EarlierEvents, EarlierEventsPruned
+from sagafold.domain.event_base import EarlierEvents, EarlierEventsPruned, from_stored
 from sagafold.infrastructure.journal import PLAIN, Journal, chain_hash, split
 from sagafold.infrastructure.store import Store
 from sagafold.infrastructure.streams import STREAM_ID, Row, extents_of, read_streams
@@ -78,18 +79,18 @@ def _follow(
 def _reader(topic: str) -> Callable[[bytes, UUID, int], ev.Event]:
     """It checks each field against its annotation, several times as fast as pydantic would."""
     kind = ev.TOPICS[topic]
-    hints, make = get_type_hints(kind), ev.unchecked(kind)
+    hints = get_type_hints(kind)
     fields: list[Any] = [
         (name, hints[name]) if default is MISSING else (name, hints[name], default)
         for name, default in kind.DEFAULTS.items()
     ]
-    shape: Any = msgspec.defstruct(kind.__name__, fields, kw_only=True, forbid_unknown_fields=True)
+    shape: Any = msgspec.defstruct(
+        kind.__name__, fields, kw_only=True, forbid_unknown_fields=True, gc=False
+    )
     decode = msgspec.json.Decoder(shape).decode
 
     def read(plaintext: bytes, stream_id: UUID, version: int) -> ev.Event:
-        found = decode(plaintext)
-        found.originator_id, found.originator_version = stream_id, version
-        return make(**msgspec.structs.asdict(found))
+        return from_stored(kind, asdict(decode(plaintext)), stream_id, version)
 
     return read
 

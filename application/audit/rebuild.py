@@ -15,6 +15,7 @@ from sagafold.audit.schedules import restore_schedules
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.errors import StoreError, StoreUnavailable, describe
 from sagafold.domain.operations import HOLDS_STREAM
+from sagafold.domain.run import Run
 from sagafold.infrastructure import snapshots, stored_rows
 from sagafold.infrastructure.journal import Journal
 from sagafold.infrastructure.lines import as_stored
@@ -102,7 +103,7 @@ def _fold(runs: Runs, batch: list[Extent], report: Rebuilt) -> dict[str, _Folded
     folded, read, now = {}, runs.store.journal.open, runs.clock.micros()
     for extent, rows in read_batch(runs.store, batch):
         try:
-            saga = WorkflowAggregate.blank(run_id := UUID(extent.stream))
+            saga = WorkflowAggregate.blank(run_id := UUID(extent.stream), Run(extent.stream))
             fold_into(saga, (read(run_id, row[0], row[1], row[2]) for row in rows))
             folded[saga.run.id] = _folded(saga, now, runs.store.journal)
         except StoreUnavailable:

@@ -13,6 +13,7 @@ from sagafold.domain.decide.due import due
 from sagafold.domain.errors import StoreError, StoreUnavailable, describe
 from sagafold.domain.fold.evolve import RUN_EVENTS
 from sagafold.domain.operations import HOLDS_STREAM
+from sagafold.domain.run import Run
 from sagafold.infrastructure import snapshots, stored_rows, tag_index
 from sagafold.infrastructure.limit_table import will_wake
 from sagafold.infrastructure.lines import as_stored, line_of
@@ -105,7 +106,7 @@ class _Verifier:
         version = 0
         for event in chain.checked(stream, rows, self._store.journal):
             if not version and type(event) in RUN_EVENTS:
-                saga = WorkflowAggregate.blank(event.originator_id)
+                saga = WorkflowAggregate.blank(event.originator_id, Run(stream))
                 report.workflows += 1
             if not version and witnessed and isinstance(event, chain.StandIn):
                 self._check_stand_in(witnessed, event)
