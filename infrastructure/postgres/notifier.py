@@ -14,7 +14,7 @@ from sagafold.infrastructure.postgres.database import PostgresDatabase
 from sagafold.infrastructure.spawning import spawn
 
 _GAP_SECONDS = 0.02
-_BURST = 50
+BURST = 50
 
 
 class Notifier:
@@ -42,7 +42,7 @@ class Notifier:
             with suppress(StoreError):
                 self._database.execute("SELECT pg_notify($1, $2)", self._message)
             now = time.monotonic()
-            self._next_at = max(self._next_at, now - _BURST * _GAP_SECONDS) + _GAP_SECONDS
+            self._next_at = max(self._next_at, now - BURST * _GAP_SECONDS) + _GAP_SECONDS
             time.sleep(max(self._next_at - now, 0))
 
     def _take_request(self) -> bool:

@@ -9,6 +9,7 @@ import psycopg
 import pytest
 
 from sagafold import Engine, Workflow, events
+from sagafold.infrastructure.postgres.notifier import BURST
 from sagafold.infrastructure.precedence import Precedence
 from sagafold.infrastructure.queue import Queue
 from sagafold.infrastructure.urls import open_store
@@ -156,11 +157,11 @@ def test_new_work_is_announced_to_other_workers_once_for_many_commits(store, pos
         worker.execute("LISTEN sagafold_work")
         worker.execute("INSERT INTO sagafold_workers VALUES ('other', 0, '{}')")
         began = time.monotonic()
-        for _ in range(200):
+        for _ in range(500):
             new_run(store, lane="a")
         took = time.monotonic() - began
         heard = len(list(worker.notifies(timeout=0.3)))
-    assert 1 <= heard <= took / 0.02 + 2
+    assert 1 <= heard <= BURST + took / 0.02 + 2
 
 
 def test_a_command_lands_at_once_against_a_worker_that_never_pauses(postgres_url):
