@@ -54,6 +54,13 @@ class WorkflowStarted(Commanded):
 
 
 @event
+class ExclusiveKeyWanted(Event):
+    """A child has more to undo, and its family has given up the key. It joins the line itself."""
+
+    exclusive: str
+
+
+@event
 class ExclusiveKeyTaken(Event):
     """The runs that were ahead of it in the line for its exclusive key have finished."""
 

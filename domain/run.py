@@ -164,6 +164,7 @@ class Fork(Struct, frozen=True, gc=False):
 class Place(Struct, frozen=True, gc=False):
     """Where a run is in the line for its exclusive key."""
 
+    key: str
     state: Literal["waits", "holds", "left"]
     joined: int
     """The version by which it last joined the line."""

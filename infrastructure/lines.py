@@ -49,11 +49,10 @@ class Line(NamedTuple):
 
 
 def line_of(run: Run, journal: Journal) -> Line | None:
-    key, place = run.origin.exclusive, run.place
-    if key is None or place is None:
+    if (place := run.place) is None:
         return None
     joined = 0 if place.state == "left" else place.joined
-    return Line(journal.digest(key), joined, int(place.state == "holds"))
+    return Line(journal.digest(place.key), joined, int(place.state == "holds"))
 
 
 def as_stored(line: Line | None) -> Line | None:

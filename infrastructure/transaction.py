@@ -94,8 +94,9 @@ class Transaction:
         return {run_id: known[run_id] for run_id in run_ids if run_id in known}
 
     def first_in_line(self, run: Run) -> tuple[str, int] | None:
+        assert run.place
         store = self._runs.store
-        return store.first_in_line(store.journal.digest(run.origin.exclusive or ""))
+        return store.first_in_line(store.journal.digest(run.place.key))
 
     def hold_spans(self) -> list[HoldSpan]:
         return spans_in(self._runs.events(HOLDS_STREAM))

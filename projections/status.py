@@ -175,7 +175,7 @@ def status_of(
         queue=origin.queue,
         priority=origin.priority,
         tags=decode_tags(origin.tags),
-        exclusive=origin.exclusive,
+        exclusive=run.place.key if run.place else origin.exclusive,
         parent=_id(origin.parent),
         forked_from=_id(origin.forked_from),
         created_at=saga.created_on,

@@ -36,6 +36,7 @@ _WORDS: dict[type[ev.Event], tuple[Tone, str]] = {
     ev.WorkflowPruned: ("steer", "Pruned"),
     ev.WorkflowForked: ("steer", "Forked from here"),
     ev.WorkflowStalled: ("bad", "Stalled"),
+    ev.ExclusiveKeyWanted: ("plain", "Joined the line for its exclusive key"),
     ev.ExclusiveKeyTaken: ("plain", "Took its exclusive key"),
     ev.TimerMoved: ("wait", "Clock stopped by a hold"),
     ev.DefaultsAdded: ("plain", "New defaults stored"),

@@ -3,6 +3,7 @@
 from sagafold.domain import events as ev
 from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.decide.due import due
+from sagafold.domain.decide.exclusive import join_line_if_alone
 from sagafold.domain.decide.settle import settle_others, tell_family
 from sagafold.domain.errors import CodeMismatch, StateError
 from sagafold.domain.ports import Transaction, Worker
@@ -19,6 +20,8 @@ def advance(saga: WorkflowAggregate, tx: Transaction, worker: Worker) -> list[Wo
     while True:
         if tx.touched:
             settle_others(turn)
+        if run.amended:
+            join_line_if_alone(turn)
         version = run.version
         left = turn.put_off = []
         for work in due(run):

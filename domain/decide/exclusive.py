@@ -20,6 +20,24 @@ def exclusive_key_of(run: Run, tx: Transaction) -> str | None:
     return run.origin.exclusive
 
 
+def join_line_if_alone(turn: Turn) -> None:
+    """A late result or a person can give a child more to undo when its family has finished."""
+    run, tx = turn.run, turn.tx
+    is_due = run.unwinding == "running" and run.blocked is None
+    if not (is_due and run.origin.parent) or any(each.running for each in run.executions.values()):
+        return
+    if (key := exclusive_key_of(run, tx)) is None:
+        return
+    member = turn.saga
+    # Behind an ancestor that is in line it could wait for ever, since that may wait for it.
+    while member.run.place is None or member.run.place.state == "left":
+        parent_id = member.run.origin.parent
+        if not (parent_id and (parent := tx.load(parent_id))):
+            turn.emit(ev.ExclusiveKeyWanted(exclusive=key))
+            return
+        member = parent
+
+
 def _take_key(turn: Turn) -> None:
     run = turn.run
     assert run.place

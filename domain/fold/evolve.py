@@ -14,11 +14,12 @@ from sagafold.domain.fold import (
     steps,
     unwinding,
 )
-from sagafold.domain.fold.exclusive import review_place
+from sagafold.domain.fold.exclusive import key_wanted, review_place
 from sagafold.domain.run import Run, command_id
 
 _RULES: dict[type[ev.Event], Callable[[Run, Any], None]] = {
     ev.WorkflowStarted: lifecycle.started,
+    ev.ExclusiveKeyWanted: key_wanted,
     ev.ExclusiveKeyTaken: lifecycle.key_taken,
     ev.WorkflowCompleted: lifecycle.completed,
     ev.WorkflowRestarted: rounds.restarted,
@@ -90,7 +91,7 @@ def evolve(run: Run, event: ev.Event) -> None:
         format_1.apply(run, event, _RULES[type(event)])
     else:
         _RULES[type(event)](run, event)
-    if run.origin.exclusive is not None:
+    if run.place or run.origin.exclusive is not None:
         review_place(run, event)
     run.version, run.updated_at = event.originator_version, event.at
     if isinstance(event, ev.Commanded) and event.key is not None and not run.inert:

@@ -97,7 +97,7 @@ def started(run: Run, event: ev.WorkflowStarted) -> None:
 
 def key_taken(run: Run, event: ev.ExclusiveKeyTaken) -> None:
     assert run.place
-    run.place = Place("holds", run.place.joined, event.originator_version)
+    run.place = Place(run.place.key, "holds", run.place.joined, event.originator_version)
     restart_deadline(run, event.at)
 
 

@@ -10,11 +10,11 @@ from sagafold.domain.effects.effect import Effect
 from sagafold.domain.effects.keys import first_generation
 from sagafold.domain.effects.stragglers import NO_STRAGGLERS, Stragglers, may_straggle
 from sagafold.domain.effects.summary import summarise
-from sagafold.domain.fold import lifecycle, signals
+from sagafold.domain.fold import exclusive, lifecycle, signals
 from sagafold.domain.history import History
 from sagafold.domain.inbox import Inbox
 from sagafold.domain.programs.progress import new_progress
-from sagafold.domain.run import Origin, Place, Run, command_digest
+from sagafold.domain.run import Origin, Run, command_digest
 from sagafold.domain.state import unpack
 
 
@@ -48,7 +48,7 @@ def restarted(run: Run, event: ev.WorkflowRestarted) -> None:
     _begin(run, plan, _to_carry(run))
     run.round, run.ledger.first_generation = event.round, first_generation(event.round)
     if run.origin.exclusive is not None:
-        run.place = Place("waits", version, version)
+        exclusive.join(run, run.origin.exclusive, version)
     lifecycle.restart_deadline(run, event.at)
     run.history.add(run.progress.mark(-1, version, 0, None), unpack(event.state))
     for number in ledger.open:

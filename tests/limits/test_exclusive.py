@@ -234,3 +234,27 @@ def test_under_a_cipher_no_key_can_be_read_or_guessed(durable_url, open_engine):
 def test_a_bad_exclusive_key_is_refused(open_engine, key):
     with pytest.raises(InvalidArgument, match="exclusive must"):
         open_engine().dispatch(quick, exclusive=key)
+
+
+def test_an_undo_that_a_child_comes_to_owe_after_its_family_has_ended_waits_for_the_key(engine):
+    refunds = []
+
+    def charge(state):
+        raise ConnectionError("no reply")
+
+    child = Workflow("pay").then(charge, max_attempts=1).compensate_with(refunds.append)
+    order = Workflow("order").run_workflow(child).compensate_on_failure()
+    failed, holder = line_up(engine, order, waits)
+    pay = child_of(engine, failed)
+    engine.resolve(pay, engine.effects(pay)[0].key, outcome="happened", result={"cents": 5})
+    assert (ahead(engine, pay), refunds) == ([holder], [])
+    [last] = line_up(engine, waits)
+    assert str(*ahead(engine, last)) == pay and engine.verify().ok
+    engine.rebuild()
+    engine.signal(holder, "go")
+    assert (statuses(engine, last), refunds) == (["waiting_for_signal"], [{"cents": 5}])
+    assert engine.list_effects() == []
+
+    engine.rewind_workflow(failed, "start")
+    engine.signal(last, "go")
+    assert statuses(engine, failed) == ["failed"] and engine.verify().ok

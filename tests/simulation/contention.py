@@ -134,17 +134,18 @@ class ContendedStage(Stage):
 
 
 def _overlaps(log):
-    """A family starts attempts only while its root was the last to take its key."""
-    root_of, key_of, holder = {}, {}, {}
+    """A run starts attempts only while it, or an ancestor, was the last to take their key."""
+    line_of, key_of, holder = {}, {}, {}
     for event in log:
         run = str(event.originator_id)
         if isinstance(event, ev.WorkflowStarted):
-            root_of[run], key_of[run] = root_of.get(event.parent, run), event.exclusive
+            line_of[run] = [*line_of.get(event.parent, ()), run]
+            key_of[run] = key_of.get(event.parent, event.exclusive)
         elif isinstance(event, ev.ExclusiveKeyTaken):
             holder[key_of[run]] = run
         elif isinstance(event, ev.AttemptStarted):
-            key = key_of[root_of[run]]
-            if key and holder.get(key) != root_of[run]:
+            key = key_of[run]
+            if key and holder.get(key) not in line_of[run]:
                 yield "exclusive", f"{event.NAME} in {run}, while {holder.get(key)} had its key"
 
 
