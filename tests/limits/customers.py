@@ -101,9 +101,13 @@ class Lines:
             self._parent_of[run] = UUID(record.parent)
         owner = self._parent_of.get(run, run)
         line = self.lines[self._key_of[owner]]
-        if event in ("step_started", "compensation_started") and line[:1] != [owner]:
+        if event in ("step_started", "compensation_started") and line[:1] not in ([owner], [run]):
             self.faults.append(f"{event} in {run}, while the line was {line[:3]}")
+        if event == "exclusive_key_wanted":
+            line.append(run)
         if run != owner:
+            if event == "unwinding_finished" and run in line:
+                line.remove(run)
             return
         if event in ("workflow_cancelled", "workflow_failed"):
             self._ending.add(run)
