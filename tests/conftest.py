@@ -1,6 +1,9 @@
 import gc
 import os
+import signal
 import sys
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -11,10 +14,14 @@ from tests.support import postgres
 from tests.support.by_hand import ByHand
 from tests.support.calls import Calls
 from tests.support.mendable import Shop
+from tests.support.processes import Processes
+from tests.support.scratch import keep_files_in_memory
 from tests.support.shop import Service
 from tests.support.sizes import SIZE
 from tests.support.some_faults import scenario_with_some_faults
 from tests.support.world import World
+
+HERE = Path(__file__).parent
 
 settings.register_profile(
     "seeded",
@@ -30,6 +37,13 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 
+if SIZE == "quick":
+    keep_files_in_memory()
+
+# `nohup` and a shell's `&` can start us with Ctrl-C ignored, and every child would inherit that.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
 
 def pytest_xdist_auto_num_workers(config):
     """One file runs in this process. Many tests wait, so more workers than cores keep them busy."""
@@ -37,6 +51,24 @@ def pytest_xdist_auto_num_workers(config):
     if config.option.usepdb or (len(files) == 1 and files.pop().endswith(".py")):
         return 0
     return min(os.cpu_count() or 1, 10) + 2
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    """Workers begin at different folders, so that in a first run each file is compiled once."""
+    report = yield
+    if (worker := getattr(collector.config, "workerinput", None)) and collector.path == HERE:
+        number = int(worker["workerid"].removeprefix("gw"))
+        first = len(report.result) * number // worker["workercount"]
+        report.result = report.result[first:] + report.result[:first]
+    return report
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Workers must agree on the order."""
+    if hasattr(config, "workerinput"):
+        items.sort(key=lambda item: item.path)
 
 
 def pytest_collection_finish():
@@ -77,11 +109,26 @@ def postgres_server_url(request):
             yield server.url
 
 
+@pytest.fixture(scope="session")
+def schemas(postgres_server_url):
+    from tests.support.schemas import Schemas  # It needs psycopg, which SQLite's tests do not.
+
+    with closing(Schemas(postgres_server_url)) as made:
+        yield made
+
+
 @pytest.fixture
-def postgres_url(postgres_server_url):
-    url, schema = postgres.fresh_schema(postgres_server_url)
+def _furnishers():
+    """By URL, what gives a schema its tables more quickly than an engine would."""
+    return {}
+
+
+@pytest.fixture
+def postgres_url(schemas, _furnishers):
+    url = schemas.create()
+    _furnishers[url] = schemas.furnish
     yield url
-    postgres.drop_schema(postgres_server_url, schema)
+    schemas.remove(url)
 
 
 @pytest.fixture
@@ -99,6 +146,20 @@ def pooled_url(database_url):
         pytest.skip("pgbouncer is not installed")
     with postgres.Pooler(database_url) as pooler:
         yield pooler.url
+
+
+@pytest.fixture(scope="session")
+def _own_server(postgres_binaries):
+    with postgres.Server(postgres_binaries, fsync=False) as server:
+        yield server
+
+
+@pytest.fixture
+def server(_own_server):
+    """A server that the test may stop."""
+    yield _own_server
+    if not _own_server.is_running:
+        _own_server.start()
 
 
 @pytest.fixture
@@ -129,11 +190,17 @@ def clock():
 
 
 @pytest.fixture
-def open_engine(clock):
-    """Opens engines on the test's clock, and closes them afterwards."""
+def open_engine(clock, _furnishers):
+    """Opens engines on the test's clock, and closes them afterwards.
+
+    On PostgreSQL it may lend them ready tables. To test how those are made, call `Engine` itself.
+    """
     opened = []
 
     def open_one(store="memory://", workflows=(), **options):
+        is_plain = isinstance(store, str) and not options.keys() & {"cipher", "create", "schema"}
+        if is_plain and (furnish := _furnishers.pop(store, None)):
+            furnish(store)
         opened.append(Engine(store, workflows, **{"clock": clock, **options}))
         return opened[-1]
 
@@ -151,6 +218,12 @@ def engine(url, open_engine):
 @pytest.fixture
 def memory(open_engine):
     return open_engine()
+
+
+@pytest.fixture
+def processes():
+    with Processes() as started:
+        yield started
 
 
 @pytest.fixture

@@ -2,19 +2,12 @@ import psycopg
 import pytest
 
 from sagafold import Clock
-from tests.support.processes import Processes
 
 
 @pytest.fixture
 def clock():
     """Deadlines and other processes go by the real one."""
     return Clock()
-
-
-@pytest.fixture
-def processes():
-    with Processes() as started:
-        yield started
 
 
 @pytest.fixture

@@ -185,11 +185,8 @@ def fresh_schema(url):
     schema = f"test_{os.urandom(6).hex()}"
     with psycopg.connect(url, autocommit=True) as connection:
         connection.execute(f"CREATE SCHEMA {schema}")
-    return f"{url}{'&' if '?' in url else '?'}options=-csearch_path%3D{schema}", schema
+    return in_schema(url, schema), schema
 
 
-def drop_schema(url, schema):
-    import psycopg
-
-    with psycopg.connect(url, autocommit=True) as connection:
-        connection.execute(f"DROP SCHEMA {schema} CASCADE")
+def in_schema(url, schema):
+    return f"{url}{'&' if '?' in url else '?'}options=-csearch_path%3D{schema}"

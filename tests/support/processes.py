@@ -9,7 +9,9 @@ from contextlib import AbstractContextManager
 PATIENCE = 60
 # A fork of a clean process that has done the imports: no test's threads or connections in it.
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["sagafold", "sagafold.infrastructure.postgres.store", "pytest"])
+FORKS.set_forkserver_preload(
+    ["sagafold.infrastructure.postgres.store", "pytest", "tests.support.warmed_up"]
+)
 
 
 class Processes(AbstractContextManager):
