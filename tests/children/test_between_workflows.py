@@ -134,3 +134,19 @@ def test_a_race_of_children_that_hangs_on_a_wait_for_the_parent_is_ended(engine,
     parent = worked_on(engine, flow, {"items": [workflow_id_for("p"), other]}, idempotency_key="p")
     engine.cancel_workflow(other)
     assert after_work(engine, parent).status == "failed"
+
+
+@pytest.mark.parametrize("ending", ["completed", "failed", "cancelled"])
+def test_waiting_for_a_workflow_follows_its_outcome(open_engine, url, calls, ending):
+    engine = open_engine(url)
+    last = (calls.failing if ending == "failed" else calls.handler)("last")
+    other = engine.dispatch(Workflow("other").wait_for_signal("go").then(last))
+    run = worked_on(engine, Workflow("w").wait_for_workflow(other))
+    assert engine.workflow_status(run).status == "waiting_for_workflows"
+    if ending == "cancelled":
+        engine.cancel_workflow(other)
+    else:
+        engine.signal(other, "go")
+    status = after_work(engine, run)
+    assert status.status == ("completed" if ending == "completed" else "failed")
+    assert ending in (status.error_message or "completed")

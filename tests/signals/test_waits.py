@@ -7,6 +7,7 @@ from sagafold import (
     END,
     CommandRefused,
     InvalidArgument,
+    SagafoldError,
     StateError,
     VersionConflict,
     Workflow,
@@ -229,3 +230,20 @@ def test_a_payload_sent_early_is_not_judged_by_an_earlier_wait_of_its_name(engin
     engine.signal(workflow_id, "go", 5)
     engine.run_until_idle()
     assert engine.result(workflow_id, 1) == {"cents": 5, "note": "thanks"}
+
+
+def test_early_signals_are_kept_in_order(open_engine, url):
+    engine = open_engine(url)
+    run = engine.dispatch(Workflow("w").wait_for_signal("go", result_key="a").wait_for_signal("go"))
+    engine.signal(run, "go", {"n": 1})
+    engine.signal(run, "go", {"n": 2})
+    assert after_work(engine, run).state == {"a": {"n": 1}, "n": 2}
+
+
+@pytest.mark.parametrize("ending", ["completed", "cancelled"])
+def test_a_signal_to_an_ended_run_is_refused(memory, ending):
+    run = worked_on(memory, Workflow("w").delay(0 if ending == "completed" else 60))
+    if ending == "cancelled":
+        memory.cancel_workflow(run)
+    with pytest.raises(SagafoldError, match=ending):
+        memory.signal(run, "go")

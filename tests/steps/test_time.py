@@ -133,3 +133,13 @@ def test_a_pause_does_not_stop_the_deadline(engine, clock, world):
     engine.pause_workflow(workflow_id)
     clock.advance(hours=1)
     assert (after_work(engine, workflow_id).status, world.done) == ("failed", ["a", "late"])
+
+
+def test_a_delay_outlives_its_engine(durable_url, open_engine, clock):
+    with open_engine(durable_url) as first:
+        run = worked_on(first, Workflow("w").delay(seconds=1, minutes=1, hours=1, days=1))
+    second = open_engine(durable_url)
+    clock.advance(days=1, hours=1, minutes=1)
+    assert after_work(second, run).status == "running"
+    clock.advance(1)
+    assert after_work(second, run).status == "completed"

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import pytest
 
 from sagafold import Engine, StoreError, StoreUnavailable
-from tests.recovery.rig import ABC
+from tests.connections.flows import QUICK
 from tests.support.postgres import Server, free_port
 from tests.support.processes import eventually
 
@@ -54,11 +54,9 @@ def refusal(url):
         "postgres:///postgres?host={folder}&user=guarded&password={password}&application_name=shop",
     ],
 )
-def test_a_socket_directory_an_escaped_password_and_options_are_honoured(
-    form, folder, notes, open_engine
-):
+def test_a_socket_directory_an_escaped_password_and_options_are_honoured(form, folder, open_engine):
     engine = open_engine(form.format(folder=folder, password=quote(PASSWORD, safe="")))
-    assert "c" in engine.run(ABC, notes.state)
+    assert "pid" in engine.run(QUICK)
     session = engine.parts.store.query(
         "SELECT current_user::text, current_setting('application_name')"
     )
@@ -100,7 +98,7 @@ def test_an_outage_is_logged_without_the_password(server, folder, open_engine, c
 
     eventually(lambda: "waiting for the store" in caplog.text)
     with pytest.raises(StoreUnavailable) as raised:
-        engine.dispatch(ABC)
+        engine.dispatch(QUICK)
     assert SECRET not in all_that_is_told(raised.value)
 
 
@@ -128,7 +126,7 @@ def make_certificate(server, name):
     return key, certificate
 
 
-def test_verify_full_checks_the_certificate_and_the_name(server, notes, open_engine):
+def test_verify_full_checks_the_certificate_and_the_name(server, open_engine):
     port, (key, certificate) = free_port(), make_certificate(server, "server")
     _, other_certificate = make_certificate(server, "other")
     server.stop()
@@ -145,7 +143,7 @@ def test_verify_full_checks_the_certificate_and_the_name(server, notes, open_eng
         assert "does not match host name" in refusal(url("other.test", certificate))
         assert "certificate verify failed" in refusal(url("db.test", other_certificate))
         with open_engine(url("db.test", certificate), schema="over_tls") as engine:
-            assert "c" in engine.run(ABC, notes.state)
+            assert "pid" in engine.run(QUICK)
             secured = "SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()"
             assert engine.parts.store.query(secured) == [(True,)]
     finally:
@@ -153,20 +151,20 @@ def test_verify_full_checks_the_certificate_and_the_name(server, notes, open_eng
 
 
 def test_a_replica_can_be_read_and_refuses_writes_until_it_is_promoted(
-    postgres_binaries, notes, open_engine
+    postgres_binaries, open_engine
 ):
     with Server(postgres_binaries) as server:
         with Engine(server.url) as engine:
-            workflow_id = engine.dispatch(ABC, notes.state)
+            workflow_id = engine.dispatch(QUICK)
         server.restart_as_standby()
         engine = open_engine(server.url)
 
         assert engine.workflow_status(workflow_id).status == "running"
         for write in (
-            lambda: engine.dispatch(ABC, notes.state),
-            lambda: engine.run(ABC, notes.state),
+            lambda: engine.dispatch(QUICK),
+            lambda: engine.run(QUICK),
             lambda: engine.pause_workflow(workflow_id),
-            lambda: engine.hold("abc"),
+            lambda: engine.hold("quick"),
         ):
             with pytest.raises(StoreUnavailable, match="is read-only") as raised:
                 write()
@@ -174,5 +172,5 @@ def test_a_replica_can_be_read_and_refuses_writes_until_it_is_promoted(
 
         engine.start()
         server.promote()
-        assert "c" in engine.result(workflow_id, timeout=60)
+        assert "pid" in engine.result(workflow_id, timeout=60)
         engine.close()
