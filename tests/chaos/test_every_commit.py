@@ -1,4 +1,7 @@
-"""A real process is killed just before, and just after, each commit that a saga makes."""
+"""A real process is killed just before, and just after, each commit that a saga makes.
+
+A quick run takes every other commit on each side, and SQLite takes those that PostgreSQL leaves.
+"""
 
 import itertools
 import signal
@@ -11,6 +14,9 @@ from tests.chaos.checks import Told, find, violations
 from tests.chaos.saga import trip, trip_input
 from tests.chaos.world import World
 from tests.support.processes import Processes, die, eventually
+from tests.support.sizes import sized
+
+STRIDE = sized(2, 1)
 
 
 def work_until_commit(url, queue, fatal, side):
@@ -44,8 +50,8 @@ def test_a_kill_at_every_commit_recovers_to_the_same_outcome(durable_url, declin
         Processes() as processes,
         Engine(durable_url, [trip()], concurrency=1, lease_seconds=1) as engine,
     ):
-        for side in ("before", "after"):
-            for fatal in itertools.count(1):
+        for turn, side in enumerate(("before", "after"), durable_url.startswith("sqlite")):
+            for fatal in itertools.count(1 + turn % STRIDE, STRIDE):
                 # A queue each, so that a victim works on its own saga alone.
                 state, queue = trip_input(world, len(ids), declined=declined), f"{side}-{fatal}"
                 ids.append(engine.dispatch("trip", state, queue=queue))
@@ -71,4 +77,5 @@ def test_a_kill_at_every_commit_recovers_to_the_same_outcome(durable_url, declin
             return Counter(effects + calls) - Counter(just_in_case)
 
         assert [saga for saga in found if outcome(saga) != outcome(unharmed[0])] == []
-        assert world.repeats >= (16 if declined else 9)  # Each step and undo was cut off once.
+        # In a full run, each step and undo was cut off once.
+        assert world.repeats >= (16 if declined else 9) // STRIDE**2

@@ -146,7 +146,8 @@ def play(trial, nth, outcome, commands):
 
 
 VARIANTS = list(product(TERMS, ["unwinds", "keeps its ledger"]))
-STRIDE = sized(12, 3, 1)
+STRIDE, ROW_STRIDE = sized(12, 3, 1), sized(2, 1)
+"""A sample takes diagonals of outcomes by commands. A quick one takes every other row of those."""
 
 
 @pytest.mark.parametrize(("terms", "on_failure"), VARIANTS)
@@ -159,9 +160,10 @@ def test_no_effect_is_forgotten_or_repeated_unasked(construct, terms, on_failure
     for node in root.walk():
         node.options["max_attempts"] = 1
     program, turn = Builder(root, world), VARIANTS.index((terms, on_failure))
+    shift = list(CONSTRUCTS).index(construct) + turn // 2
     with Simulation([program.workflow(None)]) as sim:
         for (row, outcome), (column, command) in product(enumerate(OUTCOMES), enumerate(COMMANDS)):
-            if (row + column + turn) % STRIDE:
+            if (row + column + turn) % STRIDE or (row + shift) % ROW_STRIDE:
                 continue
             sim.reset(0)
             world.reset()

@@ -49,6 +49,7 @@ def test_the_report_counts_the_irreversible_amount_in():
 
 
 @pytest.mark.parametrize("whole", ["group", "child"])
+@pytest.mark.usefixtures("some_faults")
 def test_a_part_that_has_an_undo_is_checked_inside_an_irreversible_whole(whole):
     def order(refund):
         if whole == "child":
@@ -62,6 +63,7 @@ def test_a_part_that_has_an_undo_is_checked_inside_an_irreversible_whole(whole):
         check(order(3000), irreversible=["pay"])
 
 
+@pytest.mark.usefixtures("some_faults")
 def test_an_irreversible_step_excuses_one_element_and_not_its_twin():
     def observe():
         return sorted(world.records.values())
@@ -154,6 +156,7 @@ def test_the_report_says_which_results_may_be_ids():
 
 @pytest.mark.parametrize("form", [str, lambda made: made.hex, "ch_{}".format, lambda made: made])
 @pytest.mark.parametrize("is_returned", [True, False])
+@pytest.mark.usefixtures("some_faults")
 def test_a_uuid_is_an_id_without_being_named(form, is_returned):
     def create(state):
         made = world.records.setdefault(context().idempotency_key, form(uuid4()))

@@ -289,6 +289,7 @@ def test_a_key_that_raises_fails_its_step_and_says_so(open_engine, gate):
     assert gate.entered == []
 
 
+@pytest.mark.usefixtures("some_faults")
 def test_check_saga_plays_a_limited_saga():
     world = set()
     limit = Limit("gateway", concurrent=1, per_second=1)

@@ -10,6 +10,7 @@ from benchmarks.stored.reading import listings
 from sagafold import InvalidArgument, Workflow
 from sagafold.infrastructure.sqlite.store import SQLiteStore
 from tests.support.mendable import ids_of
+from tests.support.sizes import sized
 
 
 def test_every_filter_and_every_pair_of_filters_finds_exactly_its_runs(engine, shop, clock):
@@ -133,10 +134,10 @@ def _work_for(engine, filters):
     return sum(work)
 
 
-def test_a_page_takes_no_more_work_in_a_store_twenty_times_the_size(durable_url):
+def test_a_page_takes_no_more_work_in_a_store_many_times_the_size(durable_url):
     with seeding.open_engine(durable_url) as engine:
         originals, pages, work = seeding.run_the_first(engine), listings(engine), []
-        for runs in (seeding.FIRST, 20 * seeding.FIRST):
+        for runs in (seeding.FIRST, sized(8, 20) * seeding.FIRST):
             seeding.add_copies(engine, originals, runs)
             work.append({label: _work_for(engine, filters) for label, filters in pages.items()})
     small, large = work

@@ -23,6 +23,7 @@ from sagafold.infrastructure.schedules import ScheduleStore
 from sagafold.testing import ManualClock, Simulation
 from tests.support.cli import sagafold
 from tests.support.processes import Processes, die, eventually
+from tests.support.sizes import sized
 
 START = datetime(2027, 1, 1, 12, tzinfo=UTC)
 HOUR = timedelta(hours=1)
@@ -170,9 +171,9 @@ def test_a_year_of_a_nightly_job_fires_once_a_day(request, open_engine, clock, s
         workers[number].close()
         workers[number] = worker(build)
 
-    def work_at(moment):
+    def work_at(moment, how_many=3):
         clock.advance(max(moment - clock.now(), timedelta()))
-        for each in random.sample(workers, 3):
+        for each in random.sample(workers, how_many):
             each.run_until_idle()
 
     workers = [worker("old") for _ in range(3)]
@@ -182,9 +183,9 @@ def test_a_year_of_a_nightly_job_fires_once_a_day(request, open_engine, clock, s
         changes = midnight.utcoffset() != (midnight + 6 * HOUR).utcoffset()
         rolling = 0 <= (day - deploy).days < 3
         if changes or rolling or day - timedelta(days=1) in down:
-            for minutes in range(0, 300, 10):
+            for minutes in range(0, 300, sized(25, 10)):
                 work_at(midnight.astimezone(UTC) + timedelta(minutes=minutes))
-        work_at(midnight + 12 * HOUR)
+        work_at(midnight + 12 * HOUR, 3 if changes or rolling else sized(1, 3))
         if rolling:
             replace((day - deploy).days, "new")
             if day == deploy:

@@ -147,9 +147,10 @@ def hashes(seeds):
 
 
 def test_a_seed_gives_the_same_log_whatever_was_played_before():
-    first = hashes(range(60))
-    assert first == hashes(reversed(range(60)))
-    assert len({tuple(log) for log in first.values()}) > 55
+    seeds = range(sized(30, 60))
+    first = hashes(seeds)
+    assert first == hashes(reversed(seeds))
+    assert len({tuple(log) for log in first.values()}) > len(seeds) * 11 / 12
 
 
 def test_a_seed_gives_the_same_log_in_another_process():

@@ -25,6 +25,7 @@ from sagafold.infrastructure.callers.connections import at_once
 from sagafold.infrastructure.callers.receipts import Overtaken, Receipt
 from sagafold.infrastructure.journal import Journal
 from sagafold.testing import check_saga
+from tests.support.sizes import sized
 from tests.transactions.libraries import ASYNC, PLAIN, Database, note
 
 
@@ -311,6 +312,7 @@ def test_a_coroutine_that_times_out_is_rolled_back(open_engine, database, librar
     assert database.notes == ["2"]
 
 
+@pytest.mark.usefixtures("some_faults")
 def test_check_saga_finds_no_fault_in_sql_that_is_not_idempotent(local):
     workflow = (
         Workflow("w")
@@ -327,4 +329,5 @@ def test_check_saga_finds_no_fault_in_sql_that_is_not_idempotent(local):
     def held():
         return local.notes.count("reserved") - local.notes.count("released")
 
-    assert check_saga(workflow, {}, reset=reset, observe=held, scenarios=60).never_ran == []
+    checked = check_saga(workflow, {}, reset=reset, observe=held, scenarios=sized(30, 60))
+    assert checked.never_ran == []
