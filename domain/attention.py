@@ -41,8 +41,11 @@ class Attention:
 def first_reason(run: Run) -> Reason | None:
     """This is asked at every commit, and most runs plainly have none."""
     inbox = run.inbox
-    troubled = run.stall or run.ledger.open or inbox.unfit or inbox.spent or run.pauses
-    if not (troubled or inbox.refused or run.unwound or run.outcome == "failed"):
+    troubled = run.stall or run.ledger.open or run.blocked is not None or run.pauses
+    has_signals = (
+        inbox.unfit or inbox.spent or inbox.refused or (inbox.unread and _was_stopped(run))
+    )
+    if not (troubled or has_signals or run.outcome == "failed"):
         return None
     return next((each.reason for each in attention_of(run)), None)
 
@@ -77,7 +80,7 @@ def troubled_signals(run: Run) -> Iterator[tuple[Signal, str]]:
     inbox, visits = run.inbox, run.visits.values()
     for signal, error in inbox.refused:
         yield signal, f"was refused: {error}"
-    ended = run.unwound or run.outcome == "cancelled"
+    ended = _was_stopped(run)
     if inbox.unfit or ended:
         # The wait that a run is at reads its signals before the run is unwound.
         pending = run.unwinding != "done" and any(map(run.has_news_for, visits))
@@ -91,3 +94,8 @@ def troubled_signals(run: Run) -> Iterator[tuple[Signal, str]]:
     for taken in inbox.spent if run.outcome is None else ():
         if taken.signal.name in missing and not is_undone(run, taken):
             yield taken.signal, "was consumed before a rewind, and the run waits for it again"
+
+
+def _was_stopped(run: Run) -> bool:
+    """A child that its parent has let go is cancelled without being unwound."""
+    return run.unwound or run.outcome == "cancelled"

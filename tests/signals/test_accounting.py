@@ -5,6 +5,7 @@ from pydantic import BaseModel
 
 from sagafold import CommandRefused, Workflow
 from sagafold.testing import skip_time
+from tests.support.runs import child_of
 from tests.support.shop import flagged, order, settle, start
 
 
@@ -150,3 +151,16 @@ def test_waiting_for_lists_only_the_signals_that_are_missing(engine):
     engine.signal(run, "paid")
     settle(engine)
     assert engine.workflow_status(run).waiting_for == ["packed"]
+
+
+def test_a_signal_unread_in_a_child_that_is_only_stopped_is_listed(engine):
+    child = Workflow("child").delay(hours=1).wait_for_signal("paid")
+    parent = start(engine, order().run_workflow(child))
+    stopped = child_of(engine, parent)
+    engine.signal(stopped, "paid")
+    engine.pause_workflow(parent)
+    engine.rewind_workflow(parent, "quote", compensate=False)
+    settle(engine)
+    status = engine.workflow_status(stopped)
+    assert (status.status, [each.reason for each in status.attention]) == ("cancelled", ["signal"])
+    assert flagged(engine) == [status.workflow_id]
