@@ -232,11 +232,7 @@ class Timeline:
 
     def _describe(self, entry: TimelineEntry, run: Run) -> None:
         event = entry.record
-        index = (
-            run.progress.stopped_at
-            if type(event) is ev.WorkflowFailed
-            else getattr(event, "step", -1)
-        )
+        index = step_index_of(event, run)
         if 0 <= index < len(run.plan.steps):
             entry.step_index, entry.step = index, run.plan.steps[index].name
             if not isinstance(run.progress, PlanProgress):
@@ -324,6 +320,12 @@ def _spared(run: Run, event: ev.Event) -> set[int]:
         return {v.id for v in run.visits.values() if v.site.slot not in event.calls}
     dropped = event.dropped if isinstance(event, ev.WorkflowRewound) else None
     return run.progress.kept_visits(None if dropped is None else set(dropped))
+
+
+def step_index_of(event: ev.Event, run: Run) -> int:
+    """It is -1 for an event that is about the run as a whole."""
+    is_failure = type(event) is ev.WorkflowFailed
+    return run.progress.stopped_at if is_failure else getattr(event, "step", -1)
 
 
 def _effect_of(run: Run, event: ev.Event) -> Effect | None:

@@ -7,6 +7,7 @@ from sagafold.domain.aggregate import WorkflowAggregate
 from sagafold.domain.attention import attention_of, first_reason
 from sagafold.infrastructure.logs import log, logger
 from sagafold.infrastructure.transaction import Transaction
+from sagafold.projections.timeline import step_index_of
 
 _TROUBLE = (ev.AttemptFailed, ev.WorkflowFailed, ev.LateResultRecorded, ev.SignalUnfit)
 _NEWS = (ev.Commanded, ev.WorkflowCompleted, ev.Compensated)
@@ -23,7 +24,7 @@ def log_events(transaction: Transaction) -> None:
             level = logging.INFO if isinstance(event, _NEWS) else logging.DEBUG
         if level >= least:
             run = transaction.sagas[str(event.originator_id)].run
-            index, steps = getattr(event, "step", run.progress.position), run.plan.steps
+            index, steps = step_index_of(event, run), run.plan.steps
             step = steps[index].name if 0 <= index < len(steps) else None
             error = getattr(event, "error", None)
             words = [run.plan.name, run.id, event.NAME, step, error and repr(error)]

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from sagafold import Engine, Workflow, WorkflowFailed
+from sagafold import Engine, Workflow, WorkflowFailed, step, workflow
 from tests.recovery.rig import ABC, work
 from tests.support.processes import eventually
 
@@ -95,9 +95,9 @@ def test_every_log_record_carries_the_workflow_id_and_the_step(engine, caplog):
         raise OSError("no route")
 
     caplog.set_level(logging.DEBUG, "sagafold")
-    workflow = Workflow("w").then(lambda state: None, name="reserve").then(charge, max_attempts=1)
+    flow = Workflow("w").then(lambda state: None, name="reserve").then(charge, max_attempts=1)
     with pytest.raises(WorkflowFailed) as failed:
-        engine.run(workflow, {"card": "4242-private"})
+        engine.run(flow, {"card": "4242-private"})
 
     records = [record for record in caplog.records if record.name == "sagafold"]
     assert {record.workflow_id for record in records} == {str(failed.value.workflow_id)}
@@ -146,3 +146,31 @@ def test_work_is_served_if_another_worker_on_its_queue_has_the_code(
     notes.release("a")
 
     assert caplog.text.count("no live worker") == warnings
+
+
+def test_the_log_names_the_same_step_for_an_event_as_the_timeline(engine, caplog):
+    def check(state):
+        raise ValueError("no answer")
+
+    caplog.set_level(logging.DEBUG, "sagafold")
+    quick = Workflow("w").then(lambda state: None, name="charge")
+
+    @step
+    def charge() -> None: ...
+
+    @workflow
+    async def paying() -> None:
+        await charge()
+
+    looping = Workflow("loop").repeat_until(lambda state: None, check, max_passes=2).delay(1)
+    runs = [engine.dispatch(flow) for flow in (quick, paying(), looping)]
+    engine.run_until_idle()
+    engine.cancel_workflow(runs[2])
+    engine.run_until_idle()
+    for run in runs:
+        named = [(entry.event, entry.step) for entry in engine.workflow_timeline(run)]
+        records = [record for record in caplog.records if record.workflow_id == str(run)]
+        logged = [(record.message.split()[2], record.step) for record in records]
+        assert [each for each in logged if each[0] in dict(named)] == [
+            (event, name and name.partition("#")[0]) for event, name in named
+        ]
