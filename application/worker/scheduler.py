@@ -53,12 +53,13 @@ class Scheduler:
 
     def _begin(self, saga: WorkflowAggregate, *, assumes_no_holds: bool) -> bool:
         held_runs, held = self._held_runs, HeldRun(saga.run.id, True, saga)
-        decision = self._conclude(self._draft(held))
-        decision.unit.writes[0].assumes_no_holds = assumes_no_holds
         try:
+            decision = self._conclude(self._draft(held))
+            decision.unit.writes[0].assumes_no_holds = assumes_no_holds
             self._runs.commit(decision.transaction, decision.unit)
         except BaseException:
-            held_runs.take_back(held, decision.launched)
+            held_runs.take_back(held, list(held.jobs.values()))
+            held.close_body()
             raise
         held_runs.by_id[held.id] = held
         self._follow_up.apply(decision)

@@ -420,3 +420,26 @@ def test_statistics_count_calls_under_their_step_and_no_total_is_claimed(engine,
     run = start(many())
     assert [(each.step, each.completed) for each in engine.step_statistics()] == [("hold", 3)]
     assert engine.workflow_status(run).total_steps == engine.list_workflows()[0].total_steps == 0
+
+
+@pytest.mark.parametrize("refusal", ["a repeated key", "a hold"])
+def test_a_body_whose_first_commit_is_refused_ends_inside_its_workflow(engine, world, refusal):
+    entered, ended = [], []
+
+    @workflow
+    async def tidy() -> None:
+        entered.append(now())
+        try:
+            await hold("room")
+        finally:
+            ended.append(now())
+
+    engine.run(tidy(), idempotency_key="k")
+    if refusal == "a hold":
+        engine.hold("other")
+    gc.disable()
+    try:
+        engine.run(tidy(), idempotency_key="other" if refusal == "a hold" else "k")
+        assert ended == entered
+    finally:
+        gc.enable()
