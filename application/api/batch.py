@@ -61,13 +61,21 @@ class Batch:
         deliver_all(runs)
         self._runs, self._listing, self._registry = runs, RunListing(runs.store), parts.registry
         self._command, self._selection = command, selection
-        request = f"{command.verb} {selection.text} {command.batch_target()}"
-        self._stream = operations.batch_stream(request)
+        self._stream = self._find_stream()
         last = last_event(runs, self._stream)
         self.name = by["batch"] or operations.batch_to_join(self._stream, last, command.verb)
         self._by: Signature = {**by, "batch": self.name}
         self._chosen_at: dict[str, int] = {}
         self._planned: dict[str, _Repair] = {}
+
+    def _find_stream(self) -> str:
+        """A batch that format 1 stored stays in the stream that it has."""
+        request = f"{self._command.verb} {self._selection.text}"
+        if former := self._command.batch_target_in_format_1():
+            stream = operations.batch_stream(f"{request} {former}")
+            if last_event(self._runs, stream):
+                return stream
+        return operations.batch_stream(f"{request} {self._command.batch_target()}")
 
     def plan(self, limit: int | None) -> BatchReport:
         plan, reached = BatchReport(self._command.verb, self.name), set[str]()

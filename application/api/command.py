@@ -157,6 +157,10 @@ class Command(BaseModel):
         """The options that make it another repair, rather than another go at the same one."""
         return ""
 
+    def batch_target_in_format_1(self) -> str | None:
+        """Where format 1 named the same repair otherwise, that name."""
+        return None
+
     def in_bulk(self, selection: Selection) -> tuple[Self, Selection]:
         """The command that each run of a batch is given, and the runs that it is for."""
         for option in ("expected_version", "idempotency_key", "position"):

@@ -367,9 +367,15 @@ class Rewind(GoingBack):
         return self.request(saga.run, setting.registry, compensate=self.compensate, **choices)
 
     def batch_target(self) -> str:
+        return self._target(steady(self.patch or None))
+
+    def batch_target_in_format_1(self) -> str | None:
+        return self._target(self.patch) if self.patch else None
+
+    def _target(self, patch: Any) -> str:
         has_more = self.before is not None or "result" in self.model_fields_set
         more = (self.before, steady(self.result)) if has_more else ()
-        return ascii((self.to_step, steady(self.patch or None), self.upgrade, *more))
+        return ascii((self.to_step, patch, self.upgrade, *more))
 
     def in_bulk(self, selection: Selection) -> tuple[Self, Selection]:
         if (self.to_step, self.position, self.before) == (None, None, None):

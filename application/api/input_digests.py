@@ -30,11 +30,17 @@ def digests_of(given: Mapping[str, Any] | BaseModel) -> str:
 
 
 def steady(value: Any) -> Any:
-    """What prints alike in every process. A set does not, nor a model that draws a default."""
-    if not is_familiar(value):
-        with suppress(RecursionError):  # Such a value is refused when it is encoded.
-            return _digest(value)
+    """What prints alike in every process, and whatever the order of keys. A set does not, nor a
+    model that draws a default."""
+    with suppress(RecursionError):  # Such a value is refused when it is encoded.
+        return _with_keys_sorted(value) if is_familiar(value) else _digest(value)
     return value
+
+
+def _with_keys_sorted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_keys_sorted(value[key]) for key in sorted(value)}
+    return list(map(_with_keys_sorted, value)) if isinstance(value, list) else value
 
 
 def _digest(value: Any) -> str:

@@ -8,6 +8,8 @@ from pydantic import BaseModel, Field
 
 from sagafold import InvalidArgument, PermanentError, Step, Workflow
 from sagafold.commands import Resolve, Signal
+from sagafold.events import BatchStarted
+from sagafold.infrastructure.operations import record
 from tests.support.mendable import ids_of, times
 
 
@@ -387,3 +389,35 @@ def test_a_resumed_batch_sends_no_second_signal_for_a_default_drawn_afresh(engin
         engine.execute_many(Signal(name="go", payload=Notice()), name="w", progress=interrupt)
     engine.execute_many(Signal(name="go", payload=Notice()), name="w")
     assert [times(engine, run, "signal_received") for run in ids] == [1] * 5
+
+
+def test_a_repeated_rewind_finds_its_batch_whatever_the_order_of_its_keys(engine):
+    ran = []
+    run = engine.dispatch(Workflow("w").then(ran.append, name="note"))
+    engine.run_until_idle()
+    for patch in ({"b": [{"y": 1, "x": 2}], "a": 3}, {"a": 3, "b": [{"x": 2, "y": 1}]}):
+        report = engine.rewind_workflows("start", name="w", patch=patch)
+        engine.run_until_idle()
+    assert (report.already, len(ran)) == ([run], 2)
+    other = {"a": 3, "b": [{"x": 1, "y": 2}]}
+    assert engine.rewind_workflows("start", name="w", patch=other).repaired == [run]
+
+
+def test_a_resumed_batch_sends_no_second_signal_for_another_order_of_keys(engine, small_commits):
+    flow = Workflow("w").delay(hours=1).wait_for_signal("go", result_key="notice")
+    ids = [engine.dispatch(flow) for _ in range(5)]
+    with pytest.raises(KeyboardInterrupt):
+        first = Signal(name="go", payload={"b": 1, "a": 2})
+        engine.execute_many(first, name="w", progress=interrupt)
+    engine.execute_many(Signal(name="go", payload={"a": 2, "b": 1}), name="w")
+    assert [times(engine, run, "signal_received") for run in ids] == [1] * 5
+
+
+def test_a_rewind_goes_on_with_the_batch_that_format_1_stored_for_it(engine):
+    # Release 0.1.0 gave this very command this stream and this name.
+    stream, name = "67fad3eb-bb43-5a5d-af4c-0366ca1daa9f", "rewind-12013bcca83b"
+    runs, started = engine.parts.runs, BatchStarted(command="rewind", selection="{}", batch=name)
+    runs.exclusively(lambda transaction: record(runs, transaction, stream, started))
+    assert engine.rewind_workflows("start", name="w", patch={"b": 1, "a": 2}).batch == name
+    last = engine.read_events()[-1].event
+    assert (last.NAME, str(last.originator_id)) == ("batch_finished", stream)
