@@ -102,6 +102,10 @@ IF changes->%(kind)d <> '[]' THEN
         ), ' ');
     END IF;
 END IF;"""
+# With `=`, a plan made for an empty table may use the index of waiters, and read all of a run's.
+_NEXT_WAITER = """
+SELECT waiter FROM {waits} WHERE (target, waiter) >= (wait->>0, wait->>1) AND target <= wait->>0
+ORDER BY target, waiter LIMIT 1"""
 _WRITE = """(changes jsonb, new_events jsonb, bodies bytea, more jsonb, since bigint, news boolean)
 RETURNS bigint LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $body$
 DECLARE p jsonb; settled text[]; woken text[]; new_waits jsonb; changed bigint; spent bigint;
@@ -120,7 +124,7 @@ BEGIN
         END IF;
         IF more->'waits' IS NOT NULL THEN
             SELECT jsonb_agg(wait) INTO new_waits FROM jsonb_array_elements(more->'waits') wait
-            WHERE (SELECT 1 FROM {waits} WHERE target = wait->>0 AND waiter = wait->>1) IS NULL;
+            WHERE (%(next_waiter)s) IS DISTINCT FROM wait->>1;
         END IF;
         IF more->'changed' IS NOT NULL THEN
             PERFORM FROM {runs} WHERE id = ANY(ARRAY(
@@ -215,6 +219,7 @@ def write_function(words: dict[str, str], lock: str, tell_host: str) -> Function
         "lock": lock.replace("SELECT", "PERFORM"),
         "any_hold": ANY_HOLD,
         "conflict": CONFLICT,
+        "next_waiter": _NEXT_WAITER,
         "change_rows": "".join(map(_change_rows, KINDS)),
         "append": APPEND % {"events": "new_events", "bodies": "bodies"},
         "take": fill(TAKE_WAITERS.format_map(words), ["settled"]),
