@@ -40,6 +40,8 @@ class Write(Struct, gc=False):
     """Set if it has moved in the line for its exclusive key, or still waits in it."""
     assumes_no_holds: bool = False
     """It meets a conflict if any workflow is held, which spares its writer a read."""
+    woke_nobody: bool = False
+    """A store sets it once the run has settled, if it knows that no other was waiting."""
 
     @property
     def version(self) -> int:
@@ -49,6 +51,12 @@ class Write(Struct, gc=False):
     @property
     def settles(self) -> bool:
         return self.details is not None and self.details.phase == "settled"
+
+    @property
+    def may_have_queued(self) -> bool:
+        """Whether its commit may have put a run in the queue, or set a timer."""
+        wakes = self.line or self.seen or (self.settles and not self.woke_nobody)
+        return bool(wakes) or self.queue_entry != (None, None)
 
 
 AT_ONCE = 2**31 - 1

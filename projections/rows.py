@@ -118,6 +118,11 @@ class Lane(Struct, frozen=True, gc=False):
         lists = [fields, self.holds, self.tried] if self.holds or self.tried else [fields]
         return _with_own_beginning("\v".join(map("\t".join, lists)))
 
+    @staticmethod
+    def without_queue(text: str) -> str:
+        """What a lane's `text` has in common with that of the same work in another queue."""
+        return text.partition("\t")[2]
+
     @classmethod
     @lru_cache(maxsize=4096)
     def read(cls, text: str) -> "Lane":

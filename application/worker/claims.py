@@ -14,6 +14,7 @@ from sagafold.worker.settings import Settings
 from sagafold.worker.unserved import Unserved
 
 _BUSY_GAP = SECOND // 20
+_MANY_LANES = 32
 
 
 class Claims:
@@ -61,7 +62,18 @@ class Claims:
 
     def rest(self) -> None:
         """Nobody wants work now, and whoever next does will ask for a look."""
-        self._changes_seen = self._held_runs.queue_changes
+        self._note_changes()
+
+    def _note_changes(self) -> None:
+        self._changes_seen, self._held_runs.has_let_go = self._held_runs.queue_changes, False
+
+    @property
+    def _has_changed(self) -> bool:
+        """Letting go of a run is also a moment to look for what others have queued. With many
+        lanes that costs more than the run did, and is left to the news of their commits."""
+        if self._changes_seen != self._held_runs.queue_changes:
+            return True
+        return self._held_runs.has_let_go and sum(map(len, self._lanes.values())) < _MANY_LANES
 
     def serves(self, queue: str) -> bool:
         """Whether it takes any run of this queue, and not only those that a caller needs."""
@@ -74,7 +86,7 @@ class Claims:
 
     @property
     def has_more_to_do(self) -> bool:
-        if self._is_behind or self._changes_seen != self._held_runs.queue_changes:
+        if self._is_behind or self._has_changed:
             return True
         if self._look and self._unserved.is_sweeping:
             return True
@@ -82,11 +94,12 @@ class Claims:
 
     def survey_if_due(self, now: int) -> None:
         timer_due = self.next_timer is not None and self.next_timer <= now
-        changed = self._changes_seen != self._held_runs.queue_changes
+        changed = self._has_changed
         if self._heard_news and self._has_time_for_news():
             self._look = True
         if self._look or ((timer_due or changed or self._is_behind) and self._callers.want_work):
-            self._look, self._changes_seen = False, self._held_runs.queue_changes
+            self._look = False
+            self._note_changes()
             self._heard_news, self._surveyed_at = False, self._lease.now()
             self._survey(now)
 
@@ -118,11 +131,7 @@ class Claims:
             self._held_runs.reconsider_all()
         self.limits_due = survey.limits_due
         self.next_timer = earliest(survey.next_timer, survey.limits_due)
-        lanes: dict[Pool, list[str]] = {}
-        for text in survey.lanes:
-            if pool := self._pool_for(text):
-                lanes.setdefault(pool, []).append(text)
-        self._lanes = lanes
+        self._lanes = lanes = self._by_pool(survey.lanes)
         self._held_runs.reconcile(survey.owned)
         in_question = sum(map(len, lanes.values())) < len(survey.lanes) or self._unserved.sweeps
         if in_question and self._callers.want_all_work:
@@ -144,17 +153,32 @@ class Claims:
     def _take(self, lanes: list[str], room: int) -> dict[str, int]:
         queue, worker, roots = self._queue, self._settings.worker_id, self._callers.wanted_runs
         taken = queue.claim_under(worker, roots, lanes, room) if roots else {}
-        served = lanes if self._callers.want_all_work else []
-        if self._settings.queues is not None:
-            served = [lane for lane in served if self._settings.serves(Lane.read(lane).queue)]
+        served = self._open_to_all(lanes)
         if served and len(taken) < room:
             taken |= queue.claim(worker, served, room - len(taken))
         return taken
 
-    def _pool_for(self, text: str) -> Pool | None:
+    def _open_to_all(self, lanes: list[str]) -> list[str]:
+        """Those of which it takes any run. A worker without `queues=` treats them all alike."""
+        if self._settings.queues is None:
+            return lanes if self._callers.want_all_work else []
+        return [lane for lane in lanes if self.serves(Lane.read(lane).queue)]
+
+    def _by_pool(self, texts: list[str]) -> dict[Pool, list[str]]:
+        """The lanes whose work is for this worker. Many differ only in their queue."""
+        lanes: dict[Pool, list[str]] = {}
+        pools: dict[str, Pool | None] = {}
+        for text in texts:
+            if self._settings.queues is None or self._admission.serves(Lane.read(text)):
+                if (work := Lane.without_queue(text)) not in pools:
+                    pools[work] = self._pool_for(Lane.read(text))
+                if pool := pools[work]:
+                    lanes.setdefault(pool, []).append(text)
+        return lanes
+
+    def _pool_for(self, lane: Lane) -> Pool | None:
         """None if the lane's work is not for this worker."""
-        lane = Lane.read(text)
-        if not (self._admission.serves(lane) and self._admission.allows(lane)):
+        if not self._admission.allows(lane):
             return None
         first = self._code.find(lane.workflow, lane.version, lane.needs[0]) if lane.needs else None
         return self._admission.pool_of(first)

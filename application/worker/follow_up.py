@@ -105,7 +105,9 @@ class FollowUp:
             for job in [job for job in held.jobs.values() if not executions.is_live(saga.run, job)]:
                 held_runs.abandon(held, job)
         held_runs.waiting_for_room.pop(held.id, None)
-        held_runs.queue_changes += not decision.kept or len(decision.unit.writes) > 1
+        writes = decision.unit.writes
+        if len(writes) > 1 or (not decision.kept and (not writes or writes[0].may_have_queued)):
+            held_runs.queue_changes += 1
         if decision.kept:
             if decision.lacked_room:
                 held_runs.waiting_for_room[held.id] = held
@@ -119,6 +121,7 @@ class FollowUp:
             self._start(self._with_time_left(decision))
 
     def _let_go(self, held: HeldRun) -> None:
+        self._held_runs.has_let_go = True
         if held.awaited:
             self.just_rested[held.id], held.awaited = held.awaited, set()
         if held.owned and held.body and held.saga:

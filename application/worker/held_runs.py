@@ -33,6 +33,8 @@ class HeldRuns:
         self.next_wake: int | None = None
         self.queue_changes = 0
         """It goes up whenever the queue may have come to hold more for this worker."""
+        self.has_let_go = False
+        """Since the last survey, it has let go of a run."""
 
     def all(self) -> list[HeldRun]:
         """It is a copy, so any thread may go through it."""

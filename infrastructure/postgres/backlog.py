@@ -131,7 +131,8 @@ class PostgresBacklog:
     def _next(self, lanes: Sequence[str], tried: set[int], count: int) -> list[int]:
         """The rows of the most urgent runs that have not been tried."""
         rows: list[int] = []
-        for (_, row), ended_lane in self._lanes.merged(lanes):
+        foremost = self._lanes.foremost(lanes, count + len(tried) + 1)
+        for (_, row), ended_lane in self._lanes.merged(foremost):
             if ended_lane and not rows:
                 self._refill_lane(ended_lane, count + len(tried))
                 return self._next(lanes, tried, count)

@@ -67,6 +67,16 @@ class Fronts:
         queue ends, its last place comes again with its name: what follows may be out of order."""
         return heapq.merge(*(self._of(name) for name in names if name in self._places))
 
+    def foremost(self, names: Iterable[str], count: int) -> list[str]:
+        """The queues among these that hold the first `count` items of `merged`."""
+        known, ends = self._places, self._known_to
+        firsts = [
+            (places[0] if places else ends[name], name)
+            for name in names
+            if (places := known.get(name)) is not None
+        ]
+        return [name for _, name in heapq.nsmallest(count, firsts)]
+
     def _of(self, name: str) -> Iterator[tuple[Place, str]]:
         end = [(self._known_to[name], name)] if name in self._known_to else []
         return chain(((place, "") for place in self._places[name]), end)

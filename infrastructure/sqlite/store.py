@@ -150,7 +150,9 @@ class SQLiteStore(Store):
         # Few runs are waited for, and looking costs a fifth of a deletion that returns rows.
         waited_for = "SELECT 1 FROM json_each(?) JOIN {waits} ON target = value LIMIT 1"
         if self.query(waited_for, (self.listed(write.run_id for write in settled),)):
-            super()._wake_waiters(settled)
+            return super()._wake_waiters(settled)
+        for write in settled:
+            write.woke_nobody = True
 
     def listed(self, items: Iterable[str]) -> str:
         return msgspec.json.encode(list(items)).decode()
