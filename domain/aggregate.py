@@ -11,6 +11,7 @@ from eventsourcing.utils import register_topic
 from sagafold.domain import events as ev
 from sagafold.domain import values
 from sagafold.domain.attention import first_reason
+from sagafold.domain.definition.plan import Plan
 from sagafold.domain.effects.effect import Effect
 from sagafold.domain.errors import StoreError
 from sagafold.domain.fold.evolve import evolve
@@ -30,6 +31,8 @@ class WorkflowAggregate(BaseAggregate[UUID]):
     snapshot_version: int
     needed_attention = False
     """Whether it needed attention before its latest events."""
+    earlier_plan: Plan
+    """Its plan before those events."""
     _id: UUID
     _items: tuple[bytes, Any]
 
@@ -76,6 +79,7 @@ class WorkflowAggregate(BaseAggregate[UUID]):
         """Give a new event its place and time, fold it in, and hold it for the next commit."""
         if not self._pending_events:
             self.needed_attention = first_reason(self.run) is not None
+            self.earlier_plan = self.run.plan
         fields = event.__dict__
         fields["originator_id"] = self._id
         fields["originator_version"] = self.run.version + 1

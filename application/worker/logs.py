@@ -23,15 +23,22 @@ def log_events(transaction: Transaction) -> None:
         else:
             level = logging.INFO if isinstance(event, _NEWS) else logging.DEBUG
         if level >= least:
-            run = transaction.sagas[str(event.originator_id)].run
-            index, steps = step_index_of(event, run), run.plan.steps
-            step = steps[index].name if 0 <= index < len(steps) else None
+            saga = transaction.sagas[str(event.originator_id)]
+            run, step = saga.run, _step_of(event, saga)
             error = getattr(event, "error", None)
             words = [run.plan.name, run.id, event.NAME, step, error and repr(error)]
             log(level, " ".join(filter(None, words)), run.id, step)
     for saga in transaction.sagas.values():
         if first_reason(saga.run) and not saga.needed_attention:
             _log_attention(saga, transaction)
+
+
+def _step_of(event: ev.Event, saga: WorkflowAggregate) -> str | None:
+    """A restart later in the commit has given the run other steps."""
+    run = saga.run
+    is_earlier = run.round > 1 and event.originator_version < run.history.marks[0].version
+    index, steps = step_index_of(event, run), (saga.earlier_plan if is_earlier else run.plan).steps
+    return steps[index].name if 0 <= index < len(steps) else None
 
 
 def _log_attention(saga: WorkflowAggregate, transaction: Transaction) -> None:

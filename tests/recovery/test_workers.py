@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from sagafold import Engine, Workflow, WorkflowFailed, step, workflow
+from sagafold import Engine, Workflow, WorkflowFailed, restart, step, workflow
 from tests.recovery.rig import ABC, work
 from tests.support.processes import eventually
 
@@ -158,8 +158,14 @@ def test_the_log_names_the_same_step_for_an_event_as_the_timeline(engine, caplog
     @step
     def charge() -> None: ...
 
+    @step
+    def reserve() -> None: ...
+
     @workflow
-    async def paying() -> None:
+    async def paying(is_reserved: bool = False) -> None:
+        if not is_reserved:
+            await reserve()
+            await restart(is_reserved=True)
         await charge()
 
     looping = Workflow("loop").repeat_until(lambda state: None, check, max_passes=2).delay(1)
