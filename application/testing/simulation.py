@@ -328,6 +328,8 @@ class Simulation:
             raise AssertionError("\n  ".join(["something leaked:", *leaks]))
 
     def close(self) -> None:
+        for worker in self.workers:
+            worker.core.close_bodies()
         self.store.close()
         if "_loop" in vars(self):
             self._loop.close()

@@ -119,6 +119,7 @@ class SimulatedWorker:
 
     def drop(self) -> None:
         self.alive = False
+        self.core.close_bodies()
         self.engine.clock.listeners.remove(self.core.nudge)
         for attempt in self._pending:
             attempt.lost |= attempt.worker is self

@@ -192,6 +192,12 @@ class HeldRuns:
         held.contested = True  # The next decision is not postponed, so the run gets further.
         held.messages[:] = [(first, report), *(m for m in held.messages if not m[0].is_void)]
 
+    def close_bodies(self) -> None:
+        """Left to the collector, their `finally` blocks would run outside their workflows."""
+        self.resting_bodies.close()
+        for held in self.all():
+            held.close_body()
+
     def drop(self, held: HeldRun, error: Exception) -> None:
         """Forget a run that cannot be moved. A handler that waits on a checkpoint goes on."""
         for job in list(held.jobs.values()):

@@ -150,8 +150,11 @@ class Worker:
 
     def close(self) -> None:
         self.runner.close()
-        self.turns.between(self._held_runs.resting_bodies.close)
+        self.close_bodies()
         self.retire()
+
+    def close_bodies(self) -> None:
+        self.turns.between(self._held_runs.close_bodies)
 
     # For jobs
 

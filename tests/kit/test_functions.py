@@ -368,3 +368,25 @@ def test_a_helper_that_is_never_awaited_is_found():
 
     with pytest.raises(AssertionError, match=r"test_functions.py:\d+: .*helper' was never awaited"):
         check(forgets())
+
+
+@pytest.mark.parametrize("ending", ["crash", "reset", "close"])
+def test_a_simulated_worker_that_goes_ends_its_bodies_inside_their_workflows(ending):
+    ended = []
+
+    @step
+    def work() -> None: ...
+
+    @workflow
+    async def tidy() -> None:
+        try:
+            await work()
+        finally:
+            ended.append(now())
+
+    with Simulation([tidy]) as sim:
+        sim.dispatch(tidy())
+        sim.poll()
+        assert not ended
+        getattr(sim, ending)()
+        assert len(ended) == 1
