@@ -367,12 +367,12 @@ class Rewind(GoingBack):
         return self.request(saga.run, setting.registry, compensate=self.compensate, **choices)
 
     def batch_target(self) -> str:
-        return self._target(steady(self.patch or None))
+        return self._batch_target_with(steady(self.patch or None))
 
     def batch_target_in_format_1(self) -> str | None:
-        return self._target(self.patch) if self.patch else None
+        return self._batch_target_with(self.patch) if self.patch else None
 
-    def _target(self, patch: Any) -> str:
+    def _batch_target_with(self, patch: Any) -> str:
         has_more = self.before is not None or "result" in self.model_fields_set
         more = (self.before, steady(self.result)) if has_more else ()
         return ascii((self.to_step, patch, self.upgrade, *more))
