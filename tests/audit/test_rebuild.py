@@ -1,6 +1,4 @@
 import itertools
-import subprocess
-import sys
 import threading
 
 import pytest
@@ -10,6 +8,7 @@ from sagafold.audit import rebuild
 from sagafold.infrastructure import stored_rows, streams
 from sagafold.infrastructure.migrations.migrate import is_stale
 from tests.support import auditing as a
+from tests.support.processes import FORKS, ended
 
 long = Workflow("long").for_each("items", a.pack, result_key="packed").wait_for_signal("go")
 
@@ -39,27 +38,23 @@ def test_a_store_whose_tables_were_dropped_rebuilds_itself_and_goes_on(
     assert not is_stale(engine.parts.store)
 
 
+def open_and_count(url, barrier, expected):
+    barrier.wait()
+    with Engine(url) as engine:
+        assert len(engine.list_workflows(limit=999)) == expected
+
+
 def test_processes_that_open_a_stale_store_together_all_see_every_workflow(
-    durable_url, open_engine
+    durable_url, open_engine, processes
 ):
     engine = open_engine(durable_url, a.WORKFLOWS)
     for _ in range(300):
         engine.dispatch(a.order)
     before = a.read_models(engine)
     a.drop_side_tables(engine)
-    script = (
-        "import sys, sagafold; print(flush=True); input()\n"
-        "with sagafold.Engine(sys.argv[1]) as e: print(len(list(e.list_workflows(limit=999))))"
-    )
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    openers = [
-        subprocess.Popen([sys.executable, "-c", script, durable_url], **pipes) for _ in "abc"
-    ]
-    for opener in openers:
-        opener.stdout.readline()
-    for opener in openers:
-        print(file=opener.stdin, flush=True)
-    assert [opener.communicate(timeout=100)[0] for opener in openers] == ["300\n"] * 3
+    barrier = FORKS.Barrier(3)
+    openers = [processes.start(open_and_count, durable_url, barrier, 300) for _ in range(3)]
+    assert [ended(opener) for opener in openers] == [0] * 3
     assert a.read_models(open_engine(durable_url)) == before
 
 

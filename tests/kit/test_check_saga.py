@@ -116,6 +116,7 @@ def test_an_irreversible_step_still_has_to_be_idempotent():
         check(workflow, irreversible=["send"])
 
 
+@pytest.mark.usefixtures("some_faults")
 def test_nothing_is_unwound_across_a_point_of_no_return():
     workflow = saga("order").then(creates("shipment"), pivot=True).then(creates("email"))
     assert check(workflow).never_ran == []
@@ -167,6 +168,7 @@ def test_a_signals_payload_may_depend_on_the_state():
         check(workflow, signals={"paid": {"id": "another"}})
 
 
+@pytest.mark.usefixtures("some_faults")
 def test_a_workflow_that_it_waits_for_by_id_gets_a_stand_in():
     other = uuid4()
     workflow = extend(saga("order").wait_for_workflow("payment", result_key="paid"), "shipment")

@@ -173,6 +173,7 @@ def test_a_second_room_that_a_fallback_leaves_held_breaks_an_invariant():
     assert "one_car did not hold" in report_on(forgetful(), invariants=[one_car])
 
 
+@pytest.mark.usefixtures("some_faults")
 def test_what_comes_after_a_pivot_may_stay():
     @step
     def notify(what: str) -> None:

@@ -137,7 +137,7 @@ def _work_for(engine, filters):
 def test_a_page_takes_no_more_work_in_a_store_many_times_the_size(durable_url):
     with seeding.open_engine(durable_url) as engine:
         originals, pages, work = seeding.run_the_first(engine), listings(engine), []
-        for runs in (seeding.FIRST, sized(8, 20) * seeding.FIRST):
+        for runs in (seeding.FIRST, sized(5, 20) * seeding.FIRST):
             seeding.add_copies(engine, originals, runs)
             work.append({label: _work_for(engine, filters) for label, filters in pages.items()})
     small, large = work

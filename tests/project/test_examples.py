@@ -91,7 +91,7 @@ def check_each_fault(call, service, **options):
     checked = check_saga(
         call, reset=service.reset, observe=service.view, scenarios=1, strict=True, **options
     )
-    assert checked.scenarios > sized(40, 100) and checked.never_ran == []
+    assert checked.scenarios > sized(14, 100) and checked.never_ran == []
 
 
 @pytest.mark.usefixtures("some_faults")

@@ -64,7 +64,6 @@ def as_a_child(bank):
 
 
 @pytest.mark.parametrize("kind", [built, written, as_a_child])
-@pytest.mark.usefixtures("some_faults")
 def test_what_an_earlier_round_did_may_stay(kind):
     bank = Bank()
     assert not bank.check(kind(bank)).never_ran
@@ -78,7 +77,6 @@ def test_a_refund_that_fails_in_a_later_round_is_found(kind):
         bank.check(kind(bank))
 
 
-@pytest.mark.usefixtures("some_faults")
 def test_it_follows_as_many_rounds_as_it_is_told():
     bank = Bank()
     bank.bad_month = 3
