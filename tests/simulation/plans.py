@@ -41,9 +41,12 @@ def _names(calls):
 
 
 def _undoes_by_itself(node):
-    """Before any step is called, a quorum can be won, and a wait can fail its block."""
-    has_wait = node.kind == "block" and any(each.kind in WAITS for each in node.walk())
-    return bool(node.quorum or has_wait)
+    """Before any step is called, a quorum can be won, and a wait can fail its block. So can the
+    end of a delay, if a helper beside it has already failed."""
+    inside = list(node.walk()) if node.kind == "block" else []
+    beside = [part for each in inside if each.kind == "helpers" for part in each.walk()]
+    waits = any(each.kind in WAITS for each in inside) or any(p.kind == "delay" for p in beside)
+    return bool(node.quorum or waits)
 
 
 def broken_plans(judge):
