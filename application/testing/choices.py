@@ -1,15 +1,20 @@
 """Which way a scenario went, where more than one way is right."""
 
+from collections import Counter
+from collections.abc import Iterator
 from functools import lru_cache
 
 from sagafold.domain import events
 from sagafold.domain.errors import PermanentError, Rejected, WaitTimedOut, class_names
 from sagafold.domain.programs.paths import is_in_race
-from sagafold.testing.internals import Outline, calls_of_earlier_rounds, outline_of_plan
+from sagafold.testing.internals import Outline, RunView, calls_of_earlier_rounds, outline_of_plan
 from sagafold.testing.outcomes import Outcome
 
-Choices = list[tuple[object, ...]]
+Way = tuple[object, ...]
+Choices = list[tuple[Way, int]]
+"""Each with the round or the pass in which it was made."""
 _MEANT = {class_names(kind)[0] for kind in (PermanentError, Rejected, WaitTimedOut)}
+_ENDS_A_PASS = (events.StepCompleted, events.StepSkipped, events.StepDiverted)
 
 
 def choices_of(outcome: Outcome) -> Choices:
@@ -17,39 +22,46 @@ def choices_of(outcome: Outcome) -> Choices:
     went on from, on the paths that count."""
     found: Choices = []
     for run in outcome.runs:
-        if run.parent and run.outcome == "cancelled":
-            continue
-        name, steps = run.outline.name, run.outline.steps
-        calls = run.calls()
-        if run.round > 1 and run.outline.is_function:
-            timeline = outcome.engine.workflow_timeline(run.id)
-            calls += calls_of_earlier_rounds([entry.record for entry in timeline])
-        for call in calls:
-            if call.failure:
-                found.append(failure_of(name, call.slot))
-            elif is_in_race(call.slot) and not call.undone_by:
-                found.append((name, call.slot, "won"))
-        if not _has_choices(run.outline):
-            continue
-        for entry in outcome.engine.workflow_timeline(run.id):
-            if entry.step_index is None or entry.abandoned:
-                continue
-            step, event = steps[entry.step_index], entry.record
-            if isinstance(event, events.PartCompleted) and step.has_quorum and not entry.lost:
-                found.append((name, step.name, entry.part))
-            elif isinstance(event, events.StepSkipped) and event.timed_out:
-                found.append((name, step.name, "timed out"))
-            elif isinstance(event, events.StepDiverted):
-                found.append(failure_of(name, step.name))
-            elif isinstance(event, events.StepCompleted):
-                if step.is_approval and event.jump is not None:
-                    found.append((name, step.name, "rejected"))
-                elif step.awaits_workflows and step.has_quorum:
-                    found.append((name, step.name, *outcome.faults))
+        if not (run.parent and run.outcome == "cancelled"):
+            found += _among_calls(outcome, run)
+            found += _among_steps(outcome, run) if _has_choices(run.outline) else ()
     return sorted(found, key=repr)
 
 
-def failure_of(workflow: str, call: str) -> tuple[object, ...]:
+def _among_calls(outcome: Outcome, run: RunView) -> Iterator[tuple[Way, int]]:
+    name, calls = run.outline.name, [(call, run.round) for call in run.calls()]
+    if run.round > 1 and run.outline.is_function:
+        timeline = outcome.engine.workflow_timeline(run.id)
+        calls += calls_of_earlier_rounds([entry.record for entry in timeline])
+    for call, round_number in calls:
+        if call.failure:
+            yield failure_of(name, call.slot), round_number
+        elif is_in_race(call.slot) and not call.undone_by:
+            yield (name, call.slot, "won"), round_number
+
+
+def _among_steps(outcome: Outcome, run: RunView) -> Iterator[tuple[Way, int]]:
+    name, passes = run.outline.name, Counter[int]()
+    for entry in outcome.engine.workflow_timeline(run.id):
+        if entry.step_index is None or entry.abandoned:
+            continue
+        step, event = run.outline.steps[entry.step_index], entry.record
+        when = passes[entry.step_index]
+        passes[entry.step_index] += isinstance(event, _ENDS_A_PASS)
+        if isinstance(event, events.PartCompleted) and step.has_quorum and not entry.lost:
+            yield (name, step.name, entry.part), when
+        elif isinstance(event, events.StepSkipped) and event.timed_out:
+            yield (name, step.name, "timed out"), when
+        elif isinstance(event, events.StepDiverted):
+            yield failure_of(name, step.name), when
+        elif isinstance(event, events.StepCompleted):
+            if step.is_approval and event.jump is not None:
+                yield (name, step.name, "rejected"), when
+            elif step.awaits_workflows and step.has_quorum:
+                yield (name, step.name, *outcome.faults), when
+
+
+def failure_of(workflow: str, call: str) -> Way:
     return workflow, call, "failed"
 
 

@@ -226,11 +226,12 @@ class RunView:
         ]
 
 
-def calls_of_earlier_rounds(events: list[Event]) -> Iterator[Record]:
+def calls_of_earlier_rounds(events: list[Event]) -> Iterator[tuple[Record, int]]:
+    """Each with its round."""
     saga = WorkflowAggregate.blank(events[0].originator_id)
     for event in events:
         if isinstance(event, WorkflowRestarted):
-            yield from RunView(saga.run).calls()
+            yield from ((call, saga.run.round) for call in RunView(saga.run).calls())
         saga.apply(event)
 
 

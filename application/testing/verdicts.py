@@ -179,7 +179,8 @@ class Judge:
 
     def _should_succeed(self, attempt: Attempt, outcome: Outcome) -> bool:
         did = any(_source(a) == _source(attempt) for a in self.clean.attempts)
-        same_way = set(choices_of(outcome)) <= {*self._choices, failure_of(*_source(attempt))}
+        expected = {failure_of(*_source(attempt)), *(way for way, _ in self._choices)}
+        same_way = all(way in expected for way, _ in choices_of(outcome))
         return _has_run(attempt, outcome) or (did and same_way)
 
 

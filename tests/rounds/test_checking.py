@@ -77,6 +77,25 @@ def test_a_refund_that_fails_in_a_later_round_is_found(kind):
         bank.check(kind(bank))
 
 
+def diverted(bank):
+    """It goes on after a failure too."""
+    return (
+        Workflow("monthly")
+        .then(lambda state: bank.charge(state["month"]), name="charge", on_error="pause")
+        .compensate_with(lambda state: bank.refund(state["month"]), if_uncertain=True)
+        .delay(seconds=60, name="pause")
+        .then(lambda state: Restart({"month": state["month"] + 1}), name="renew", pure=True)
+    )
+
+
+@pytest.mark.parametrize(("kind", "wait"), [(written, "wait sleep"), (diverted, "wait pause")])
+def test_a_failure_is_not_compared_with_one_in_another_round(kind, wait):
+    bank = Bank()
+    # After the rewind, the second charge is that of the first round.
+    faults = [("rewind", wait, "start"), ("fail", "charge#2")]
+    assert not bank.check(kind(bank), replay=faults).never_ran
+
+
 def test_it_follows_as_many_rounds_as_it_is_told():
     bank = Bank()
     bank.bad_month = 3
