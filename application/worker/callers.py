@@ -58,7 +58,8 @@ class Callers:
     def want_future_work(self) -> bool:
         """One stays when there is nothing to do, so news of more is worth listening for."""
         leaving = {*self._new_waiters.copy(), *self._waiters}
-        served = list(self._served.items())
+        # Listing the items would make tuples, and a collection of garbage lets other threads in.
+        served = self._served.copy().items()
         return any(run_id is None and caller not in leaving for caller, run_id in served)
 
     @property

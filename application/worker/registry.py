@@ -183,7 +183,7 @@ class Registry:
             name: sorted(
                 {need_of(each.plan, key) for each in versions.values() for key in each.bindings}
             )
-            for name, versions in list(self._versions.items())
+            for name, versions in self._versions.copy().items()
         }
 
     def test(self, run: Run, condition: str) -> bool:

@@ -61,7 +61,8 @@ class ContendedTrial(Trial):
 
     def _attend_to(self, run):
         """A failure that can be retried keeps its key, until a person gives up on it."""
-        if run.status == "failed" and not run.parent and run.compensation != "blocked":
+        is_failed = run.status == "failed" and not run.parent and run.compensation != "blocked"
+        if is_failed and self.sim.engine.workflow_status(run.workflow_id).exclusive:
             statuses = (self.sim.engine.workflow_status(each.workflow_id) for each in self.runs())
             if any(status.queued_behind == run.workflow_id for status in statuses):
                 return not self.operator.give("cancel", run, force=True).refusal
