@@ -22,6 +22,7 @@ from tests.support.some_faults import scenario_with_some_faults
 from tests.support.world import World
 
 HERE = Path(__file__).parent
+WAITING = ("chaos", "connections", "recovery")
 
 settings.register_profile(
     "seeded",
@@ -46,11 +47,11 @@ if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
 
 
 def pytest_xdist_auto_num_workers(config):
-    """One file runs in this process. Many tests wait, so more workers than cores keep them busy."""
+    """One file runs in this process. Many tests wait, so one more worker keeps the cores busy."""
     files = {argument.partition("::")[0] for argument in config.args}
     if config.option.usepdb or (len(files) == 1 and files.pop().endswith(".py")):
         return 0
-    return min(os.cpu_count() or 1, 10) + 2
+    return min(os.cpu_count() or 1, 10) + 1
 
 
 @pytest.hookimpl(wrapper=True)
@@ -66,9 +67,10 @@ def pytest_make_collect_report(collector):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """Workers must agree on the order."""
+    """Workers must agree on the order. The first gets the tests that wait, so that the others
+    never do."""
     if hasattr(config, "workerinput"):
-        items.sort(key=lambda item: item.path)
+        items.sort(key=lambda item: (item.path.parent.name not in WAITING, item.path))
 
 
 def pytest_collection_finish():

@@ -51,7 +51,7 @@ class Server:
 
     def start(self, settings=""):
         options = f"-c listen_addresses='' -c max_connections=200 -k {self.folder} {settings}"
-        options += "" if self.fsync else " -c fsync=off"
+        options += "" if self.fsync else " -c fsync=off -c full_page_writes=off"
         self._run("pg_ctl", "-w", "-l", str(self.folder / "log"), "-o", options, "start")
 
     def stop(self, mode="fast"):
