@@ -22,7 +22,17 @@ from tests.support.some_faults import scenario_with_some_faults
 from tests.support.world import World
 
 HERE = Path(__file__).parent
-WAITING = ("chaos", "connections", "recovery")
+WAITING = {
+    HERE / "chaos/test_chaos.py",
+    HERE / "chaos/test_exactly_once.py",
+    HERE / "connections/test_silence.py",
+    HERE / "histories/test_released_formats.py",
+    HERE / "limits/test_under_kills.py",
+    HERE / "recovery/test_leases.py",
+    HERE / "recovery/test_outages.py",
+    HERE / "transactions/test_steps.py",
+}
+"""They spend most of their time waiting for a lease, a lock or a timeout."""
 
 settings.register_profile(
     "seeded",
@@ -68,9 +78,9 @@ def pytest_make_collect_report(collector):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     """Workers must agree on the order. The first gets the tests that wait, so that the others
-    never do."""
+    seldom do."""
     if hasattr(config, "workerinput"):
-        items.sort(key=lambda item: (item.path.parent.name not in WAITING, item.path))
+        items.sort(key=lambda item: (item.path not in WAITING, item.path))
 
 
 def pytest_collection_finish():

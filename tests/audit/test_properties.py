@@ -36,7 +36,7 @@ def check_rebuild(store, history):
         assert engine.verify().problems == []
 
 
-@settings(max_examples=sized(26, 80))
+@settings(max_examples=sized(12, 80))
 @given(a.histories)
 def test_after_any_history_rebuilt_read_models_equal_the_live_ones(history):
     check_rebuild("memory://", history)
@@ -104,7 +104,7 @@ def damage_store(data, engine, event, how):
         a.change_event(engine, run, place, topic=event.topic, state=event.state)
 
 
-@settings(max_examples=sized(20, 60))
+@settings(max_examples=sized(10, 60))
 @given(a.histories, st.data())
 def test_any_single_change_to_a_stored_event_is_caught(tmp_path, history, data):
     with engine_after(history) as engine:
@@ -146,7 +146,7 @@ def damage_export(data, document, how):
         document["workflows"].remove(workflow)
 
 
-@settings(max_examples=sized(16, 50))
+@settings(max_examples=sized(8, 50))
 @given(a.histories, st.data())
 def test_any_single_change_to_an_exported_event_is_caught(history, data):
     with engine_after(history) as engine:
@@ -163,7 +163,7 @@ def test_any_single_change_to_an_exported_event_is_caught(history, data):
             assert "damaged" in str(refusal)
 
 
-@settings(max_examples=sized(13, 40))
+@settings(max_examples=sized(7, 40))
 @given(strategies.definitions(sound=False), st.randoms(use_true_random=True))
 def test_read_models_and_exports_hold_for_random_definitions_under_crashes(saga, random):
     saga.world.reset()

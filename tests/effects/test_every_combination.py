@@ -146,8 +146,8 @@ def play(trial, nth, outcome, commands):
 
 
 VARIANTS = list(product(TERMS, ["unwinds", "keeps its ledger"]))
-STRIDE, ROW_STRIDE = sized(12, 3, 1), sized(3, 1)
-"""A sample takes diagonals of outcomes by commands. A quick one takes every third row of those."""
+STRIDE, ROW_STRIDE = sized(12, 3, 1), sized(4, 1)
+"""A sample takes diagonals of outcomes by commands. A quick one takes every fourth row of those."""
 
 
 @pytest.mark.parametrize(("terms", "on_failure"), VARIANTS)

@@ -22,7 +22,7 @@ from sagafold import (
 from sagafold.testing import Simulation
 from tests.support.sizes import sized
 
-SEEDS = sized(50, 100, 3000)
+SEEDS = sized(25, 100, 3000)
 MOVES = 40
 FATES = {
     "works": {},

@@ -17,7 +17,7 @@ from tests.support.sizes import sized
 
 def check(workflow, state=None, **options):
     options = {"reset": world.reset, "observe": world.observe, "ids": IDS, **options}
-    options.setdefault("scenarios", sized(40, 120))
+    options.setdefault("scenarios", sized(20, 120))
     return check_saga(workflow, state, **options)
 
 

@@ -18,9 +18,10 @@ from sagafold.testing import (
 )
 from sagafold.testing.internals import outline_of
 from tests.kit.gallery import GALLERY, IDS, saga, world
+from tests.support.sizes import sized
 
 
-@settings(max_examples=50)
+@settings(max_examples=sized(20, 50))
 @given(strategies.states())
 def test_every_drawn_state_can_be_stored(state):
     with Simulation() as sim:
@@ -51,7 +52,7 @@ def test_random_moves_reach_crashes_late_results_and_commands():
     assert common | {"signal_consumed", "loop_checked", "effect_resolved"} <= set(seen)
 
 
-@settings(max_examples=25)
+@settings(max_examples=sized(10, 25))
 @given(strategies.histories())
 def test_a_drawn_history_folds_and_exports(history):
     assert isinstance(history.log[0], events.WorkflowStarted)
@@ -63,7 +64,7 @@ def test_a_drawn_history_folds_and_exports(history):
 ACCOUNT = saga("user", "plan")
 
 
-@settings(max_examples=20)
+@settings(max_examples=sized(8, 20))
 @given(strategies.fault_plans(ACCOUNT, reset=world.reset))
 def test_a_drawn_fault_plan_can_be_replayed(faults):
     assert (

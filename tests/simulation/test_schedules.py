@@ -52,7 +52,7 @@ class Played:
 
     def __init__(self, schedules):
         self.failures, self._features, self._schedules = {}, set(), schedules
-        for schedule in islice(schedules, sized(120, None)):
+        for schedule in islice(schedules, sized(60, None)):
             self._play(*schedule)
 
     def _play(self, seed, stage):

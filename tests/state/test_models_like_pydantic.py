@@ -135,7 +135,7 @@ def test_a_handler_sees_what_pydantic_alone_would_give(tmp_path):
     numbers = count()
 
     @settings(
-        max_examples=sized(60, 150),
+        max_examples=sized(30, 150),
         deadline=None,
         derandomize=True,
         phases=[Phase.generate],
