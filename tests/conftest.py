@@ -25,11 +25,15 @@ HERE = Path(__file__).parent
 WAITING = {
     HERE / "chaos/test_chaos.py",
     HERE / "chaos/test_exactly_once.py",
+    HERE / "connections/test_forks.py",
+    HERE / "connections/test_settings.py",
     HERE / "connections/test_silence.py",
     HERE / "histories/test_released_formats.py",
     HERE / "limits/test_under_kills.py",
+    HERE / "recovery/test_crashes.py",
     HERE / "recovery/test_leases.py",
     HERE / "recovery/test_outages.py",
+    HERE / "recovery/test_timeouts.py",
     HERE / "transactions/test_steps.py",
 }
 """They spend most of their time waiting for a lease, a lock or a timeout."""

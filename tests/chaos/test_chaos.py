@@ -2,12 +2,21 @@ import pytest
 
 from tests.chaos.run import run_chaos
 from tests.support import postgres
-from tests.support.sizes import sized
+from tests.support.sizes import SIZE, sized
+
+long_run = pytest.mark.skipif(SIZE == "quick", reason="a long run, for SAGAFOLD_TEST_SIZE=full")
 
 
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize("hosted", [False, True], ids=["standalone", "hosted"])
-@pytest.mark.parametrize("store", ["sqlite", "postgres"])
+@pytest.mark.parametrize(
+    ("store", "hosted"),
+    [
+        pytest.param("sqlite", False, id="sqlite-standalone", marks=long_run),
+        pytest.param("sqlite", True, id="sqlite-hosted"),
+        pytest.param("postgres", False, id="postgres-standalone"),
+        pytest.param("postgres", True, id="postgres-hosted", marks=long_run),
+    ],
+)
 def test_sagas_settle_correctly_under_kills_freezes_commands_and_restarts(store, hosted, request):
     if store == "postgres":
         request.getfixturevalue("postgres_binaries")
@@ -21,6 +30,7 @@ def test_sagas_settle_correctly_under_kills_freezes_commands_and_restarts(store,
     assert [what for what in happened if not report.counts[what]] == []
 
 
+@long_run
 @pytest.mark.timeout(300)
 def test_so_they_do_behind_a_pooler_and_a_link_that_goes_silent(postgres_binaries):
     if postgres.find_pgbouncer() is None:

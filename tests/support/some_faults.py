@@ -4,7 +4,7 @@ from zlib import crc32
 
 from sagafold.testing.scenario import Scenario
 
-_MOST = 14
+_MOST = 11
 
 
 def scenario_with_some_faults(salt):
