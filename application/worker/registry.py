@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Collection
-from functools import lru_cache, reduce
+from functools import reduce
 from typing import Any, NamedTuple
 
 from sagafold import models
@@ -120,7 +120,7 @@ class Registry:
     def next_round(self, run: Run, state: State) -> tuple[Plan, State]:
         """A worker that has only an older version does not take the run back to that."""
         plan, newest = run.plan, self.newest(run.plan.name)
-        if newest is None or _version_order(newest.plan.version) < _version_order(plan.version):
+        if newest is None or _version_order(newest.plan) < _version_order(plan):
             return without_calls(plan), state
         if newest.function:
             state = newest.function.parameters.write({}, run.limits)[0] | state
@@ -129,7 +129,7 @@ class Registry:
     def _newest_first(self, name: str) -> list[Definition]:
         return sorted(
             self._versions.get(name, {}).values(),
-            key=lambda each: _version_order(each.plan.version),
+            key=lambda each: _version_order(each.plan),
             reverse=True,
         )
 
@@ -306,10 +306,9 @@ def _difference(one: Limit, other: Limit) -> str | None:
     )
 
 
-@lru_cache(maxsize=1024)
-def _version_order(version: str | None) -> list[tuple[int, str]]:
+def _version_order(plan: Plan) -> list[tuple[int, str]]:
     """Numbers in a version count as numbers, so 1.10 is newer than 1.9."""
-    pieces = re.findall(r"[0-9]+|[^0-9]+", version or "")
+    pieces = re.findall(r"[0-9]+|[^0-9]+", plan.version or "")
     return [
         (int(piece), "") if piece.isascii() and piece.isdigit() else (-1, piece) for piece in pieces
     ]
