@@ -47,7 +47,9 @@ def start_of(saga: WorkflowAggregate) -> Start:
 def begun(run_id: str, start: Start) -> WorkflowAggregate:
     """The reverse of `start_of`."""
     stream = UUID(run_id)
-    events = (PLAIN.open(stream, at, topic, text.encode()) for at, topic, text in start.events)
+    events = (
+        PLAIN.open(stream, version, topic, text.encode()) for version, topic, text in start.events
+    )
     return WorkflowAggregate.of_new(stream, events)
 
 
