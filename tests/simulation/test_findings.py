@@ -233,14 +233,19 @@ def bill_whose_first_charge_is_in_doubt():
     return bill, charged
 
 
+def rewound_over_its_doubt(sim):
+    run = sim.dispatch("bill", {"cents": 1})
+    sim.settle()
+    [entry] = sim.engine.effects(run)
+    sim.engine.rewind_workflow(run, "start", patch={"cents": 2}, compensate=True)
+    sim.settle()
+    return run, entry
+
+
 def test_a_run_that_stopped_for_a_decision_goes_on_once_that_is_made_in_its_child():
     bill, charged = bill_whose_first_charge_is_in_doubt()
     with Simulation([bill]) as sim:
-        run = sim.dispatch("bill", {"cents": 1})
-        sim.settle()
-        [entry] = sim.engine.effects(run)
-        sim.engine.rewind_workflow(run, "start", patch={"cents": 2}, compensate=True)
-        sim.settle()
+        run, entry = rewound_over_its_doubt(sim)
         assert "decision" in [each.reason for each in sim.engine.workflow_status(run).attention]
         sim.engine.resolve(entry.child, charged[0][1], outcome="absent")
         sim.settle()
@@ -281,11 +286,7 @@ def test_a_childs_entry_takes_an_outcome_after_its_alert_was_ended(outcome):
     """The second `resolve` was accepted and did nothing, so the run waited for it for ever."""
     bill, charged = bill_whose_first_charge_is_in_doubt()
     with Simulation([bill]) as sim:
-        run = sim.dispatch("bill", {"cents": 1})
-        sim.settle()
-        [entry] = sim.engine.effects(run)
-        sim.engine.rewind_workflow(run, "start", patch={"cents": 2}, compensate=True)
-        sim.settle()
+        run, entry = rewound_over_its_doubt(sim)
         sim.engine.resolve(run, entry.key)
         sim.settle()
         assert [each.reason for each in sim.engine.workflow_status(run).attention] == ["decision"]
